@@ -1,0 +1,89 @@
+//! The registry of built-in ops and targets. Each folder beside this file holds all of one op.
+
+mod conv_transpose3d;
+mod farthest_points;
+mod index_select;
+mod max_pool1d;
+mod max_pool1d_backward;
+mod softmax;
+mod sparse_kernel_map;
+
+use crate::error::{Source, unknown};
+use crate::op::{Op, Reference};
+
+/// A manifest with its code, all inside the binary.
+pub struct Builtin {
+    pub name: &'static str,
+    pub manifest: &'static str,
+    pub ptx: &'static str,
+    /// The `.cu` file's name and text, for quoting lines.
+    pub source: (&'static str, &'static str),
+}
+
+pub struct BuiltinOp {
+    declaration: &'static str,
+    reference: Reference,
+    pub kernel: Builtin,
+}
+
+macro_rules! builtin {
+    ($name:expr, $folder:expr, $stem:expr) => {
+        Builtin {
+            name: $name,
+            manifest: include_str!(concat!($name, "/launch.toml")),
+            ptx: include_str!(concat!($folder, "/", $stem, ".ptx")),
+            source: (concat!($stem, ".cu"), include_str!(concat!($folder, "/", $stem, ".cu"))),
+        }
+    };
+    ($name:literal, $stem:literal) => {
+        builtin!($name, $name, $stem)
+    };
+}
+
+macro_rules! op {
+    ($name:ident) => {
+        BuiltinOp {
+            declaration: include_str!(concat!(stringify!($name), "/op.toml")),
+            reference: $name::REFERENCE,
+            kernel: builtin!(stringify!($name), stringify!($name), stringify!($name)),
+        }
+    };
+}
+
+pub static OPS: &[BuiltinOp] = &[
+    op!(conv_transpose3d),
+    op!(farthest_points),
+    op!(index_select),
+    op!(max_pool1d),
+    op!(max_pool1d_backward),
+    op!(softmax),
+    op!(sparse_kernel_map),
+];
+
+pub static KNOWN_BUGS: &[Builtin] = &[
+    builtin!("known-bugs/conv-transpose3d-int32", "fold_int32"),
+    builtin!("known-bugs/max-pool1d-grid-loop", "pool_grid_loop"),
+    builtin!("known-bugs/farthest-points-batch2", "farthest_points", "farthest_points"),
+    builtin!("known-bugs/index-select-unchecked", "select_unchecked"),
+    builtin!("known-bugs/sparse-kernel-map-key32", "map_key32"),
+];
+
+static HEADERS: &[(&str, &str)] =
+    &[("common.cuh", include_str!("common.cuh")), ("pool.cuh", include_str!("max_pool1d/pool.cuh"))];
+
+pub fn all() -> impl Iterator<Item = &'static Builtin> {
+    OPS.iter().map(|op| &op.kernel).chain(KNOWN_BUGS)
+}
+
+pub fn op(name: &str) -> Result<Op, String> {
+    let builtin = OPS.iter().find(|op| op.kernel.name.eq_ignore_ascii_case(name));
+    let builtin = builtin.ok_or_else(|| unknown("op", name, OPS.iter().map(|op| op.kernel.name)))?;
+    let declaration = Source::new(format!("{}/op.toml", builtin.kernel.name), builtin.declaration);
+    Op::parse(declaration, Some(builtin.reference)).map_err(|error| error.to_string())
+}
+
+/// The text of a built-in `.cu` or `.cuh` file, by its name without folders.
+pub fn source(file: &str) -> Option<&'static str> {
+    let mut sources = all().map(|builtin| &builtin.source).chain(HEADERS);
+    sources.find(|(name, _)| *name == file).map(|(_, text)| *text)
+}

@@ -1,0 +1,231 @@
+//! One case that the user spells out.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::triage::Triage;
+use super::{Event, Listener, Summary, keep};
+use crate::case::{Case, Placement, Side};
+use crate::device::{Effort, Guards};
+use crate::error::{Error, Result, unknown};
+use crate::formula::{Formula, Scope};
+use crate::generate::plain_fill;
+use crate::op::{Invalid, Role, TensorDecl};
+use crate::oracle::{Backend, Oracle};
+use crate::space::{Refusal, Space};
+use crate::target::Target;
+use crate::tensor::{DType, Fill, Layout, Patch, Poison, Tensor, mix};
+use crate::verdict::Verdict;
+
+/// Checks the case. If it fails, shrinks, explains and saves it.
+pub fn check(
+    target: &Arc<Target>,
+    mut case: Case,
+    backend: &Backend,
+    corpus: &Path,
+    listener: Listener,
+) -> Result<Summary> {
+    let (mut oracle, mut summary) = (Oracle::new(backend), Summary::default());
+    let mut verdict = oracle.check(target, &case, Guards::Unmapped, Effort::Thorough)?.verdict;
+    // On a GPU one run guards only one end of each buffer exactly, and one poison has blind spots.
+    for (flush, poison) in [(Side::Start, Poison::Large), (Side::End, Poison::Negative)] {
+        if backend.is_gpu() && matches!(verdict, Verdict::Pass(_)) {
+            let other = Case { placement: Placement { flush, poison }, ..case.clone() };
+            if let failed @ Verdict::Fail(_) = oracle.check(target, &other, Guards::Unmapped, Effort::Quick)?.verdict {
+                (case, verdict) = (other, failed);
+            }
+        }
+    }
+    summary.of(target).count(&case, &verdict, backend.guards(Guards::Unmapped));
+    listener(Event::Judged { subject: &case.to_string(), verdict: &verdict });
+    if let Verdict::Fail(failure) = verdict {
+        let start = Instant::now();
+        listener(Event::Shrinking { target, failure: &failure });
+        let saved = Triage::new(&mut oracle, target, Vec::new()).run(case, *failure, Effort::Thorough)?;
+        let saved = saved.ok_or_else(|| Error::harness("the timeout did not repeat"))?;
+        let (finding, unsaved) = keep(&mut oracle, target, saved, corpus, start);
+        listener(Event::Found { target, finding: &finding });
+        unsaved.iter().for_each(|error| listener(Event::Problem(error)));
+        summary.of(target).findings.push(finding);
+        summary.errors.extend(unsaved);
+    }
+    Ok(summary)
+}
+
+/// What the `--set` options say.
+#[derive(Default)]
+struct Given<'a> {
+    vars: Vec<(usize, i64)>,
+    /// A tensor's name, what follows it, and the value.
+    tensors: Vec<(&'a TensorDecl, &'a str, toml::Value)>,
+}
+
+/// Builds a case from `NAME=VALUE` pairs. What they leave open is small, contiguous and random.
+pub fn build_case(space: &Space, sets: &[(String, String)], seed: u64) -> Result<Case> {
+    let schema = space.schema();
+    let dtype = sets.iter().rfind(|(name, _)| name == "dtype").map(|(_, value)| value.parse::<DType>());
+    let dtype = dtype.transpose().map_err(Error::input)?.unwrap_or(space.manifest.promise.dtypes[0]);
+    let mut given = Given::default();
+    for (name, value) in sets.iter().filter(|(name, _)| name != "dtype") {
+        given
+            .read(space, name, value)
+            .map_err(|error| Error::input(format!("--set {name}={value:.60}: {}", error.message())))?;
+    }
+    let mut vars = space.base(dtype).to_vec();
+    // A tensor's values imply the dims of its shape, which a later `--set` may not contradict.
+    let implied = given
+        .tensors
+        .iter()
+        .filter(|(_, part, _)| part.is_empty())
+        .flat_map(|(decl, _, value)| decl.shape.iter().zip(shape_of(value)));
+    let implied = implied
+        .filter_map(|(extent, n)| Some((extent.bare_slot().filter(|&slot| slot < schema.vars.len())?, n as i64)));
+    implied.chain(given.vars.iter().copied()).for_each(|(var, value)| vars[var] = value);
+
+    let sizes = space.sizes(&vars, dtype, &[]).map_err(|invalid| match invalid {
+        Invalid::Broken(error) => error,
+        _ => Error::input(format!(
+            "with {}, {}",
+            space.assemble(&vars, dtype, Vec::new(), Placement::default()),
+            schema.describe(&invalid)
+        )),
+    })?;
+    let mut tensors = Vec::new();
+    for (index, decl) in schema.operands().enumerate() {
+        let layout = Layout::contiguous(&sizes.shape(decl))
+            .ok_or_else(|| Error::input(format!("`{}` is too large", decl.name)))?;
+        let domains = space.domains(decl, &sizes, dtype)?;
+        let fill = (decl.role == Role::Input)
+            .then(|| plain_fill(decl, decl.dtype(dtype), &layout, &domains, mix(seed, index as u64)));
+        let mut tensor = Tensor::new(decl.dtype(dtype), layout, fill);
+        for (_, part, value) in given.tensors.iter().filter(|(own, ..)| own.name == decl.name) {
+            apply(&mut tensor, part, value).map_err(|why| Error::input(format!("--set {}{part}: {why}", decl.name)))?;
+        }
+        tensors.push(tensor);
+    }
+    let case = space.assemble(&vars, dtype, tensors, Placement::default());
+    match space.admit(&case) {
+        Ok(_) => Ok(case),
+        Err(Refusal::Broken(error)) => Err(error),
+        Err(Refusal::Malformed(why)) => Err(Error::input(why)),
+        Err(Refusal::Unpromised(why)) => {
+            Err(Error::input(format!("the case is outside what the target promises: {why}")))
+        }
+    }
+}
+
+impl<'a> Given<'a> {
+    fn read(&mut self, space: &'a Space, name: &'a str, value: &str) -> Result<()> {
+        let schema = space.schema();
+        let (stem, part) = name.split_at(name.find(['.', '[']).unwrap_or(name.len()));
+        if let Some(decl) = schema.operands().find(|decl| decl.name == stem) {
+            let value: toml::Value =
+                value.parse().map_err(|_| Error::input("expected a number, or a list such as [[1, 2], [3, 4]]"))?;
+            if part == ".shape" {
+                let extents = decl.shape.iter().zip(naturals(&value, decl.shape.len()).map_err(Error::input)?);
+                self.vars.extend(extents.filter_map(|(extent, n)| {
+                    Some((extent.bare_slot().filter(|&slot| slot < schema.vars.len())?, n as i64))
+                }));
+            }
+            self.tensors.push((decl, part, value));
+            return Ok(());
+        }
+        // `stride=2` sets `stride_d`, `stride_h` and `stride_w`.
+        let exact = schema.vars.iter().any(|var| var.name == name);
+        let is_meant = |var: &str| {
+            if exact {
+                var == name
+            } else {
+                var.rsplit_once('_').is_some_and(|(group, axis)| group == name && axis.len() == 1)
+            }
+        };
+        let meant: Vec<usize> = (0..schema.vars.len()).filter(|&var| is_meant(&schema.vars[var].name)).collect();
+        if meant.is_empty() {
+            let names = schema.vars.iter().map(|var| &var.name).chain(schema.operands().map(|decl| &decl.name));
+            return Err(Error::input(unknown("name", name, names)));
+        }
+        let value = Formula::standalone(value, &Scope::default())?.int(&[])?;
+        let value = i64::try_from(value).map_err(|_| Error::input("the number is too large"))?;
+        self.vars.extend(meant.into_iter().map(|var| (var, value)));
+        Ok(())
+    }
+}
+
+fn shape_of(value: &toml::Value) -> Vec<u64> {
+    let levels = std::iter::successors(value.as_array(), |items| items.first()?.as_array());
+    levels.map(|items| items.len() as u64).collect()
+}
+
+fn naturals(value: &toml::Value, count: usize) -> std::result::Result<Vec<u64>, String> {
+    let natural = |item: &toml::Value| u64::try_from(item.as_integer()?).ok();
+    let list: Option<Vec<u64>> = value.as_array().and_then(|items| items.iter().map(natural).collect());
+    list.filter(|list| list.len() == count).ok_or(format!("expected a list of {count} whole numbers, none negative"))
+}
+
+fn flatten(value: &toml::Value, shape: &[u64], dtype: DType, bits: &mut Vec<u64>) -> std::result::Result<(), String> {
+    match (value, shape) {
+        (toml::Value::Array(items), [n, inner @ ..]) if items.len() as u64 == *n => {
+            return items.iter().try_for_each(|item| flatten(item, inner, dtype, bits));
+        }
+        (toml::Value::Integer(n), []) if dtype.is_float() || dtype.integers().contains(n) => {
+            bits.push(dtype.encode_int(*n))
+        }
+        (toml::Value::Float(x), []) if dtype.is_float() => bits.push(dtype.encode(*x)),
+        (toml::Value::Boolean(truth), []) => bits.push(dtype.encode_int((*truth).into())),
+        (_, []) => return Err(format!("{value} is not a value of type {dtype}")),
+        (_, [n, ..]) => return Err(format!("the dims call for a list of {n} where {:.60} stands", value.to_string())),
+    }
+    Ok(())
+}
+
+/// `part` is what follows the tensor's name: nothing, an index, `.shape`, `.stride` or `.offset`.
+fn apply(tensor: &mut Tensor, part: &str, value: &toml::Value) -> std::result::Result<(), String> {
+    let (shape, dtype) = (tensor.layout.shape.clone(), tensor.dtype);
+    match part {
+        ".shape" if naturals(value, shape.len())? == shape => {}
+        ".shape" => return Err(format!("the dims give it the shape {shape:?}")),
+        ".offset" => {
+            tensor.layout.offset =
+                value.as_integer().and_then(|n| n.try_into().ok()).ok_or("expected a whole number, not negative")?
+        }
+        ".stride" => {
+            let strided = Tensor {
+                layout: Layout { strides: naturals(value, shape.len())?, ..tensor.layout.clone() },
+                ..tensor.clone()
+            };
+            if tensor.fill.as_ref().and_then(Fill::literal_len) > Some(1) || !tensor.patches.is_empty() {
+                return Err("set the strides before the values".into());
+            }
+            strided.validate()?;
+            *tensor = strided;
+        }
+        _ if tensor.fill.is_none() => return Err("an output has no values to set".into()),
+        "" => {
+            let mut bits = Vec::new();
+            flatten(value, if value.is_array() { &shape } else { &[] }, dtype, &mut bits)?;
+            let dense = Layout::contiguous(&shape).filter(|_| bits.len() > 1 && tensor.layout.span() <= 1 << 24);
+            let (listed, fill) =
+                (bits.len() > 1, Some(Fill::literal(dtype, if bits.is_empty() { vec![0] } else { bits })));
+            *tensor = match dense {
+                Some(dense) => Tensor::new(dtype, dense, fill).copied(tensor.layout.clone(), |_| {}),
+                None if listed => return Err("its strides are too long for listed values".into()),
+                None => Tensor::new(dtype, tensor.layout.clone(), fill),
+            };
+        }
+        index => {
+            let index = index
+                .parse::<toml::Value>()
+                .map_err(|_| "expected `.shape`, `.stride`, `.offset` or an index such as [0,2]")?;
+            let index =
+                Some(naturals(&index, shape.len())?).filter(|index| index.iter().zip(&shape).all(|(i, n)| i < n));
+            let at = tensor.layout.offset_of(&index.ok_or(format!("the index is outside the shape {shape:?}"))?);
+            let value = value
+                .as_integer()
+                .filter(|n| dtype.integers().contains(n))
+                .ok_or(format!("expected a whole number that {dtype} holds"))?;
+            tensor.patches.insert(0, Patch { at, value });
+        }
+    }
+    Ok(())
+}

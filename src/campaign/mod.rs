@@ -1,0 +1,71 @@
+//! The jobs behind the commands: searching, checking one case, replaying saved ones. They emit
+//! events and return summaries, and never print.
+
+mod given;
+mod replay;
+mod schedule;
+mod search;
+mod summary;
+mod triage;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::corpus::{self, Saved};
+use crate::device::{Effort, Guards};
+use crate::error::Error;
+use crate::oracle::Oracle;
+use crate::target::Target;
+use crate::verdict::{Failure, Verdict};
+
+pub use given::{build_case, check};
+pub use replay::{replay, shrink};
+pub use search::{Settings, fuzz};
+pub use summary::{Finding, Summary, TargetSummary};
+
+pub enum Event<'a> {
+    /// How far a campaign is, from 0 to 1, and how many cases it has run.
+    Progress {
+        done: f64,
+        cases: u64,
+    },
+    Shrinking {
+        target: &'a Target,
+        failure: &'a Failure,
+    },
+    Found {
+        target: &'a Target,
+        finding: &'a Finding,
+    },
+    /// The verdict on a case that the user gave, or on a file.
+    Judged {
+        subject: &'a str,
+        verdict: &'a Verdict,
+    },
+    Problem(&'a Error),
+}
+
+pub type Listener<'a> = &'a (dyn Fn(Event) + Sync);
+
+/// Stores a triaged failure in the corpus. It is a finding even if that fails.
+fn keep(
+    oracle: &mut Oracle,
+    target: &Arc<Target>,
+    saved: Saved,
+    corpus: &Path,
+    since: Instant,
+) -> (Finding, Option<Error>) {
+    let still_fails = |old: &Saved| {
+        let mut fails = || {
+            oracle
+                .check(target, &old.case, Guards::Unmapped, Effort::Quick)
+                .is_ok_and(|answer| answer.verdict.failure().is_some())
+        };
+        old.case == saved.case || fails()
+    };
+    let stored = corpus::store(corpus, &saved, still_fails);
+    let finding =
+        Finding { saved, file: stored.as_ref().ok().cloned(), found_after: None, shrunk_in: Some(since.elapsed()) };
+    (finding, stored.err())
+}

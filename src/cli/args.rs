@@ -1,0 +1,138 @@
+//! The command line's grammar.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::device::Guards;
+use crate::oracle::DeviceChoice;
+use crate::worker::DeviceId;
+
+/// Runs CUDA kernels beside a CPU reference on generated inputs, and shrinks each failure to a
+/// small file with its cause.
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 clean, 1 findings, 2 bad usage or input, 3 could not check.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print one JSON document on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Search for failing cases, then shrink, explain and save each
+    Fuzz {
+        /// Built-in names, groups or manifests [default: every built-in kernel]
+        #[arg(value_name = "TARGET")]
+        targets: Vec<String>,
+        /// How long to search, over all targets [default: 30s, unless --cases is given]
+        #[arg(long, value_parser = duration)]
+        time: Option<Duration>,
+        /// How many cases to run for each target
+        #[arg(long, value_name = "N")]
+        cases: Option<NonZero<u64>>,
+        /// Where the cases come from [default: a random seed, which is printed]
+        #[arg(long, value_name = "S")]
+        seed: Option<u64>,
+        /// Workers to run at once [default: one for a GPU, one for each core for the emulator]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+        jobs: Option<u16>,
+        /// End each target's search at its first finding
+        #[arg(long)]
+        fail_fast: bool,
+        #[command(flatten)]
+        run: Run,
+    },
+    /// Run one given case; if it fails, shrink, explain and save it
+    Check {
+        target: String,
+        /// A dim, a parameter, `dtype`, or a tensor: x=[1,2], x[0]=7, x.shape=[2,3], x.stride=[1,2], x.offset=1
+        #[arg(long, value_name = "NAME=VALUE", num_args = 1.., value_parser = assignment)]
+        set: Vec<(String, String)>,
+        /// Where the values that are not set come from
+        #[arg(long, value_name = "S", default_value_t = 0)]
+        seed: u64,
+        #[command(flatten)]
+        run: Run,
+    },
+    /// Run saved cases again
+    Replay {
+        /// Case files, or folders of them [default: the corpus]
+        #[arg(value_name = "FILE|DIR")]
+        paths: Vec<PathBuf>,
+        /// Run them against this kernel for the same op
+        #[arg(long)]
+        target: Option<String>,
+        #[command(flatten)]
+        run: Run,
+    },
+    /// Go on shrinking and explaining a saved case, and rewrite its file
+    Shrink {
+        file: PathBuf,
+        /// Shrink it against this kernel for the same op
+        #[arg(long)]
+        target: Option<String>,
+        #[command(flatten)]
+        run: Run,
+    },
+    /// List the targets, describe one, or list the kernels in a .cu or .ptx file
+    List { target: Option<String> },
+    /// Say what this machine has, and how to get what it lacks
+    Doctor,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// auto, cuda, cuda:N or emu
+    #[arg(long, default_value = "auto", value_parser = device)]
+    pub device: DeviceChoice,
+    /// The most memory for one case's buffers, as in 8GiB [default: what the device has free]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub max_memory: Option<u64>,
+    /// On a GPU, use only `unmapped` or only `sink` guards [default: unmapped until a target faults]
+    #[arg(long, value_name = "MODE", value_parser = guards)]
+    pub guards: Option<Guards>,
+    /// The folder of saved cases
+    #[arg(long, value_name = "DIR", default_value = "corpus")]
+    pub corpus: PathBuf,
+    /// Exit with 3 if any case was skipped or checked only in part
+    #[arg(long)]
+    pub strict: bool,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = seconds.map_or_else(|| humantime::parse_duration(text), Ok).ok().filter(|time| !time.is_zero());
+    time.ok_or("expected a time such as 30s, 5m or 2h".into())
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.0).filter(|&bytes| bytes > 0);
+    bytes.ok_or("expected a size such as 512MiB or 8GiB".into())
+}
+
+fn guards(text: &str) -> Result<Guards, String> {
+    serde_json::from_value(text.to_lowercase().into()).map_err(|cause| cause.to_string())
+}
+
+fn assignment(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE, with the target before --set")?;
+    Ok((name.trim().into(), value.trim().into()))
+}
+
+fn device(text: &str) -> Result<DeviceChoice, String> {
+    Ok(DeviceChoice::Only(match text.to_lowercase().as_str() {
+        "auto" => return Ok(DeviceChoice::Auto),
+        "emu" => DeviceId::Emulator,
+        "cuda" => DeviceId::Cuda(0),
+        "cpu" => return Err("`cpu` is for Python targets; `emu` runs a CUDA kernel without a GPU".into()),
+        other => {
+            let ordinal = other.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse::<u16>().ok());
+            DeviceId::Cuda(ordinal.ok_or("expected auto, cuda, cuda:N or emu")?.into())
+        }
+    }))
+}

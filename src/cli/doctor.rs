@@ -1,0 +1,45 @@
+//! `warpfuzz doctor`: what this machine has, and how to get the rest.
+
+use std::process::Command;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::oracle::{Backend, DeviceChoice};
+use crate::target::nvcc;
+
+/// The line of `program --version` that holds `marker`.
+fn version(program: impl AsRef<std::ffi::OsStr>, marker: &str) -> Option<String> {
+    let output = Command::new(program).arg("--version").output().ok()?;
+    String::from_utf8_lossy(&output.stdout).lines().find(|line| line.contains(marker)).map(String::from)
+}
+
+pub fn examine() -> (String, Value) {
+    let backend = Backend::open(DeviceChoice::Auto, None, Arc::default()).map_err(|error| error.to_string());
+    let gpu = backend.and_then(|backend| backend.no_gpu.clone().map_or(Ok(backend.info.clone()), Err));
+    let nvcc =
+        nvcc::find().map(|path| format!("{} ({})", version(&path, "release").unwrap_or_default(), path.display()));
+    let python = version("python3", "Python");
+
+    let gpu_line = match &gpu {
+        Ok(info) => format!(
+            "{}, {} free, driver for CUDA {}",
+            info.name,
+            bytesize::ByteSize(info.free_memory),
+            info.driver.as_deref().unwrap_or("?")
+        ),
+        Err(why) => format!(
+            "none: {why}\n          A GPU needs only the NVIDIA driver, release 525 or later. Until then kernels run on the emulator."
+        ),
+    };
+    let no_nvcc = format!("not found\n          Only your own .cu files need it: {}.", nvcc::HOW_TO_GET);
+    let lines = [
+        format!("warpfuzz  {}", env!("CARGO_PKG_VERSION")),
+        format!("GPU       {gpu_line}"),
+        "emulator  built in".into(),
+        format!("nvcc      {}", nvcc.as_deref().unwrap_or(&no_nvcc)),
+        format!("Python    {}", python.as_deref().unwrap_or("not found; no built-in target needs it")),
+    ];
+    let document = json!({"version": env!("CARGO_PKG_VERSION"), "gpu": gpu.as_ref().ok(), "no_gpu": gpu.as_ref().err(), "nvcc": nvcc, "python": python});
+    (lines.join("\n"), document)
+}

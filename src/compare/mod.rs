@@ -1,0 +1,147 @@
+//! Compares what a kernel wrote with its op's reference, a window at a time.
+
+mod element;
+mod whole;
+mod windows;
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::case::Case;
+use crate::error::Result;
+use crate::op::{Inputs, Reference, Role, Sizes, TensorDecl, Window};
+use crate::space::Space;
+use crate::target::{Buffer, Plan};
+use crate::verdict::{Checked, Verdict};
+use element::Tally;
+
+/// The most elements in one window, and so in one row that a reference computes whole.
+pub const MAX_WINDOW: u64 = 1 << 22;
+
+/// Elements of an output, in row-major order.
+pub struct Chunk<'a> {
+    pub range: Range<u64>,
+    pub bytes: &'a [u8],
+    /// For each element, whether the device cannot say what it holds. Empty if it can for all.
+    pub unknown: &'a [bool],
+}
+
+/// The buffers of a finished run.
+pub trait Readback {
+    /// The row-major ranges of a buffer that are worth reading, if most of it is unknown.
+    fn known(&self, _buffer: usize) -> Option<Vec<Range<u64>>> {
+        None
+    }
+
+    /// Shows `visit` each window in turn, until it returns false.
+    fn stream(&mut self, buffer: usize, windows: &[Range<u64>], visit: &mut dyn FnMut(Chunk) -> bool) -> Result<()>;
+}
+
+pub struct Comparison<'a> {
+    pub space: &'a Space,
+    pub case: &'a Case,
+    pub sizes: &'a Sizes,
+    pub plan: &'a Plan,
+    /// The operations that the reference may spend on each output, at about a nanosecond each.
+    pub budget: u64,
+}
+
+impl Comparison<'_> {
+    pub fn run(&self, device: &mut dyn Readback) -> Result<Verdict> {
+        let manifest = &self.space.manifest;
+        let inputs = Inputs::new(self.case, self.space.schema(), self.sizes, manifest.accumulator(self.case.dtype));
+        if let Some(Reference::Validator(validate)) = manifest.op.reference {
+            return self.validate(device, &inputs, validate);
+        }
+        let (mut all, mut total) = (Tally::default(), 0);
+        for (index, decl, buffer) in self.outputs() {
+            let Some(len) = self.used(device, decl, buffer)? else { continue };
+            let tally = self.check_output(device, &inputs, index, len)?;
+            if let Some(failure) = tally.failure(buffer) {
+                return Ok(failure.into());
+            }
+            (all, total) = (all.merge(tally), total + len);
+        }
+        let partial = if all.checked < total {
+            Some("only part of the output was compared".into())
+        } else {
+            all.is_vacuous().then(|| "an output of zeros would have passed".into())
+        };
+        Ok(Verdict::Pass(Checked { elements: all.checked, total, partial, rejected: None }))
+    }
+
+    /// The outputs that the target produces, with their positions among the buffers.
+    fn outputs(&self) -> impl Iterator<Item = (usize, &TensorDecl, &Buffer)> {
+        let all = self.space.schema().tensors.iter().zip(&self.plan.buffers).enumerate();
+        all.filter(|(index, (decl, _))| decl.role == Role::Output && self.space.manifest.passes(*index))
+            .map(|(index, (decl, buffer))| (index, decl, buffer))
+    }
+
+    /// How many of an output's elements are meant, unless the device cannot say.
+    fn used(&self, device: &mut dyn Readback, decl: &TensorDecl, buffer: &Buffer) -> Result<Option<u64>> {
+        let layout = &buffer.tensor.layout;
+        let Some(count) = decl.rows_used.as_ref().and_then(|name| self.space.schema().tensor_index(name)) else {
+            return Ok(Some(layout.numel()));
+        };
+        let rows = read_ints(device, self.plan, count, 1)?.and_then(|values| values.first().copied());
+        Ok(rows.map(|rows| rows.clamp(0, layout.shape[0] as i64) as u64 * layout.shape[1..].iter().product::<u64>()))
+    }
+
+    fn check_output(&self, device: &mut dyn Readback, inputs: &Inputs, index: usize, len: u64) -> Result<Tally> {
+        let (decl, buffer) = (&self.space.schema().tensors[index], &self.plan.buffers[index]);
+        let tensor = &buffer.tensor;
+        let line = tensor.layout.shape.last().map_or(1, |&n| n.max(1));
+        let terms = decl.terms.as_ref().map_or(Ok(0), |terms| terms.int(&self.sizes.0))?;
+        let (mut cost, mut row) =
+            (terms.clamp(0, 1 << 40) as u64 + 12 + 128 / line, if decl.whole_rows { line } else { 1 });
+        let (mut reference, mut unaffordable) = (None, false);
+        match self.space.manifest.op.reference {
+            Some(Reference::Windows(compute)) if row <= MAX_WINDOW && cost * row <= self.budget / 4 => {
+                reference = Some(compute)
+            }
+            other => (cost, row, unaffordable) = (2, 1, other.is_some()),
+        }
+        let sampling = windows::Sampling { len, row, affordable: self.budget / cost, seed: self.case.digest() };
+        let windows = match device.known(index) {
+            Some(known) => sampling.within(known),
+            None => sampling.over(tensor),
+        };
+
+        let size = tensor.dtype.size() as usize;
+        // Pieces are large enough to be worth a thread's while.
+        let piece = ((1 << 17) / cost).clamp(1, 1 << 13).next_multiple_of(row) as usize;
+        let mut tally = Tally::default();
+        device.stream(index, &windows, &mut |chunk| {
+            let pieces = chunk.bytes.par_chunks(piece * size).enumerate().map(|(i, seen)| {
+                let (skip, count) = (i * piece, seen.len() / size);
+                let start = chunk.range.start + skip as u64;
+                let window = Window { output: &decl.name, tensor, range: start..start + count as u64, seen };
+                let unknown = chunk.unknown.get(skip..skip + count).unwrap_or(&[]);
+                // A reference that follows the kernel's choices cannot follow unknown ones.
+                if decl.whole_rows && !tensor.dtype.is_float() && unknown.contains(&true) {
+                    return Tally::default();
+                }
+                Tally::of(&window, reference.map(|compute| compute(inputs, &window)).as_ref(), unknown, buffer)
+            });
+            tally = std::mem::take(&mut tally).merge(pieces.reduce(Tally::default, Tally::merge));
+            tally.wrong == 0
+        })?;
+        if unaffordable && tally.wrong == 0 {
+            tally.checked = 0;
+        }
+        Ok(tally)
+    }
+}
+
+/// The first `len` elements of an integer buffer, unless one of them is unknown.
+pub fn read_ints(device: &mut dyn Readback, plan: &Plan, buffer: usize, len: u64) -> Result<Option<Vec<i64>>> {
+    let tensor = &plan.buffers[buffer].tensor;
+    let (dtype, mut values, mut known) = (tensor.dtype, Vec::new(), true);
+    device.stream(buffer, &windows::split(0..len.min(tensor.layout.numel()), 1), &mut |chunk| {
+        values.extend((0..chunk.range.count()).map(|i| dtype.decode_int(dtype.load(chunk.bytes, i))));
+        known = !chunk.unknown.contains(&true);
+        known
+    })?;
+    Ok(known.then_some(values))
+}

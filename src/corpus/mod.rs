@@ -1,0 +1,44 @@
+//! The corpus: a folder of saved cases, one file for each symptom.
+
+mod file;
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+
+pub use file::{Environment, Saved};
+
+/// Saves a finding under its fingerprint, and returns its path.
+///
+/// A file that is there already is never overwritten. It stands for the finding if `still_fails`
+/// says so. Otherwise it is by now a regression test, and the finding gets a name of its own.
+pub fn store(corpus: &Path, saved: &Saved, mut still_fails: impl FnMut(&Saved) -> bool) -> Result<PathBuf> {
+    let folder = corpus.join(&saved.case.op);
+    std::fs::create_dir_all(&folder)
+        .map_err(|cause| Error::harness(format!("cannot create {}: {cause}", folder.display())))?;
+    let fingerprint = saved.fingerprint();
+    let mut path = folder.join(format!("{fingerprint}.json"));
+    for number in 2.. {
+        if !path.exists() {
+            saved.write(&path)?;
+            break;
+        } else if Saved::read(&path).is_ok_and(|old| old.target == saved.target && still_fails(&old)) {
+            break;
+        }
+        path = folder.join(format!("{fingerprint}-{number}.json"));
+    }
+    Ok(path)
+}
+
+/// The case files in a folder and below it, in order.
+pub fn files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
+        let path =
+            entry.map_err(|cause| Error::input(format!("cannot read {}: {cause}", folder.display())))?.into_path();
+        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) && !path.is_dir() {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}

@@ -1,0 +1,95 @@
+//! What the emulator and the GPU have in common.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::compare::Readback;
+use crate::error::Result;
+use crate::target::{Plan, Target};
+use crate::verdict::Failure;
+
+/// A device, or why this machine has none like it. One that is there and fails is an error.
+pub type Opened<T> = Result<std::result::Result<T, String>>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceInfo {
+    pub name: String,
+    /// The CUDA version that the driver supports.
+    pub driver: Option<String>,
+    /// The compute capability, as in 90.
+    pub capability: Option<u32>,
+    pub free_memory: u64,
+}
+
+/// What surrounds each buffer on a GPU. The emulator checks every access and needs neither.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Guards {
+    /// Nothing: a stray access faults, which costs the process its CUDA state.
+    Unmapped,
+    /// Poisoned memory: a stray write dirties it and a stray read yields poison.
+    Sink,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effort {
+    /// For one of many cases: a large one is sampled.
+    Quick,
+    /// For a case that the user asked about.
+    Thorough,
+}
+
+#[derive(Debug)]
+pub enum Run {
+    /// Every block ran to its end.
+    Complete,
+    /// Some did not, so part of the result is unknown.
+    Incomplete(Shortfall),
+    Failed(Failure),
+    /// A kernel was still running after this long.
+    TimedOut(Duration),
+    /// The case could not start, for the reason given.
+    Skipped(String),
+}
+
+/// Why the emulator left blocks out, the mildest reason first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shortfall {
+    Sampled,
+    /// A branch or an address depended on a block that was left out.
+    Unknown,
+    /// A block was stopped in mid-run.
+    Budget,
+}
+
+pub trait Device: Readback {
+    /// Prepares the buffers, runs the launches and checks memory. The outputs can then be read.
+    fn run(&mut self, target: &Arc<Target>, plan: &Plan, guards: Guards, effort: Effort) -> Result<Run>;
+
+    /// Whether the last run left the device unusable in this process.
+    fn is_spent(&self) -> bool {
+        false
+    }
+}
+
+/// Something made once for each target.
+pub struct PerTarget<T>(Vec<(Arc<Target>, T)>);
+
+impl<T> Default for PerTarget<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> PerTarget<T> {
+    pub fn get_or_make(&mut self, target: &Arc<Target>, make: impl FnOnce() -> Result<T>) -> Result<&mut T> {
+        let known = self.0.iter().position(|(own, _)| Arc::ptr_eq(own, target));
+        if known.is_none() {
+            self.0.push((target.clone(), make()?));
+        }
+        let index = known.unwrap_or(self.0.len() - 1);
+        Ok(&mut self.0[index].1)
+    }
+}

@@ -1,0 +1,90 @@
+//! `cvt`, between integer and floating-point types in every direction.
+
+use super::float::Finish;
+use super::format::{Exact, Format};
+use super::{Alu, Mods, lanewise};
+use crate::ptx::type_size;
+
+#[derive(Clone, Copy)]
+struct Int {
+    unused: u32,
+    signed: bool,
+}
+
+impl Int {
+    fn of(ty: &str) -> Option<Self> {
+        Some(Self { unused: 64u32.checked_sub(8 * type_size(ty)? as u32)?, signed: ty.starts_with('s') })
+    }
+
+    #[inline]
+    fn extend(self, bits: u64) -> u64 {
+        if self.signed {
+            ((bits << self.unused) as i64 >> self.unused) as u64
+        } else {
+            bits << self.unused >> self.unused
+        }
+    }
+
+    fn value(self, bits: u64) -> i128 {
+        if self.signed { (self.extend(bits) as i64).into() } else { self.extend(bits).into() }
+    }
+
+    fn saturate(self, value: i128) -> u64 {
+        let most = i128::from(u64::MAX >> self.unused >> u32::from(self.signed));
+        value.clamp(if self.signed { -most - 1 } else { 0 }, most) as u64
+    }
+}
+
+fn to_whole(mods: &mut Mods) -> Option<fn(f64) -> f64> {
+    Some(match mods.take_any(&["rni", "rzi", "rmi", "rpi"])? {
+        "rni" => f64::round_ties_even,
+        "rzi" => f64::trunc,
+        "rmi" => f64::floor,
+        _ => f64::ceil,
+    })
+}
+
+pub(super) fn cvt(mods: &mut Mods) -> Option<Alu> {
+    let &[to, from] = &mods.types.clone()[..] else { return None };
+    Some(match (Format::of(to), Format::of(from)) {
+        (None, None) => {
+            let (to, from) = (Int::of(to)?, Int::of(from)?);
+            match mods.take("sat") {
+                true => lanewise(move |a, _, _, _| to.saturate(from.value(a))),
+                false => lanewise(move |a, _, _, _| to.extend(from.extend(a))),
+            }
+        }
+        (Some((format, _)), None) => {
+            let (finish, from) = (Finish::take(format, mods), Int::of(from)?);
+            lanewise(move |a, _, _, _| finish.write(Exact::integer(from.value(a))))
+        }
+        (None, Some((format, _))) => {
+            let (whole, finish, to) = (to_whole(mods)?, Finish::take(format, mods), Int::of(to)?);
+            let nan = if format == Format::F64 || to.unused == 0 { to.extend(1 << (63 - to.unused)) } else { 0 };
+            lanewise(move |a, _, _, _| match finish.read(a) {
+                value if value.is_nan() => nan,
+                value => to.saturate(whole(value) as i128),
+            })
+        }
+        (Some(to), Some(from)) => between_floats(to, from, mods),
+    })
+}
+
+fn between_floats((to, packs): (Format, bool), (from, unpacks): (Format, bool), mods: &mut Mods) -> Alu {
+    let (whole, finite) = (to_whole(mods).unwrap_or(|value| value), mods.take("satfinite"));
+    let mut result = Finish::take(to, mods);
+    // `.ftz` is about whichever side is f32.
+    let flush = result.ftz && from == Format::F32;
+    result.ftz &= to == Format::F32;
+    let one = move |bits: u64| {
+        let value = from.decode(if flush { from.flush(bits) } else { bits });
+        let bits = result.write(Exact(whole(value), 0.0));
+        let bits = if finite && !value.is_nan() { to.saturate_finite(bits) } else { bits };
+        if to == Format::TF32 { bits << 13 } else { bits }
+    };
+    match (packs, unpacks) {
+        (false, _) => lanewise(move |a, _, _, _| one(a)),
+        (true, false) => lanewise(move |a, b, _, _| one(a) << to.width() | one(b)),
+        (true, true) => lanewise(move |a, _, _, _| one(a >> from.width()) << to.width() | one(a)),
+    }
+}

@@ -1,0 +1,141 @@
+//! Decoding of loads, stores, atomics, asynchronous copies and address conversions.
+
+use super::{DISCARD, Decoder, ZERO};
+use crate::emu::alu::{self, Mods, lanewise};
+use crate::emu::program::{Address, Flow, LOCAL_WINDOW, Op, SHARED_WINDOW, Space, Transfer};
+use crate::ptx::{self, Operand, type_size};
+
+fn take_space(mods: &mut Mods) -> Space {
+    match mods.take_any(&["global", "const", "shared", "shared::cta", "local", "param", "param::entry", "param::func"])
+    {
+        None => Space::Generic,
+        Some("global" | "const") => Space::Global,
+        Some("shared" | "shared::cta") => Space::Shared,
+        Some(_) => Space::Local,
+    }
+}
+
+fn window(space: Space) -> u64 {
+    match space {
+        Space::Shared => SHARED_WINDOW,
+        Space::Local => LOCAL_WINDOW,
+        Space::Global | Space::Generic => 0,
+    }
+}
+
+impl Decoder<'_> {
+    pub(super) fn memory(&mut self, opcode: &str, operands: &[Operand], mods: &mut Mods) -> Option<()> {
+        const HINTS: [&str; 13] =
+            ["nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak", "cta", "cluster", "gpu", "sys"];
+        mods.ignore(|modifier| {
+            HINTS.contains(&modifier) || modifier.starts_with("L1::") || modifier.starts_with("L2::")
+        });
+        let ordering = mods.take_any(&["volatile", "relaxed", "acquire", "release", "acq_rel"]);
+        self.program.has_fences |= matches!(ordering, Some("acquire" | "release" | "acq_rel"));
+        let op = match (opcode, operands) {
+            ("ld" | "ldu", [values, address, ..]) => {
+                let values = self.destinations(values)?;
+                Op::Load(self.transfer(address, values, ordering.is_some(), mods)?)
+            }
+            ("st", [address, values, ..]) => {
+                let values = if let Operand::List(items) = values { &items[..] } else { std::slice::from_ref(values) };
+                let values = self.sources(values, mods.ty()?)?;
+                Op::Store(self.transfer(address, values, ordering.is_some(), mods)?)
+            }
+            ("atom", [dst, rest @ ..]) => self.atomic(self.destination(dst)?, rest, mods)?,
+            ("red", rest) => self.atomic(DISCARD, rest, mods)?,
+            ("cp", _) if mods.take("async") => self.copy(operands, mods)?,
+            ("cvta" | "isspacep", [dst, src]) => {
+                let (inward, window) = (mods.take("to"), window(take_space(mods)));
+                let (dst, src) = (self.destination(dst)?, self.source(src, "u64")?);
+                let compute = match opcode {
+                    "isspacep" => lanewise(move |a, _, _, _| u64::from(a >> 56 == window >> 56)),
+                    _ if inward => lanewise(move |a, _, _, _| a.wrapping_sub(window)),
+                    _ => lanewise(move |a, _, _, _| a.wrapping_add(window)),
+                };
+                Op::Alu { compute, dst, src: [src, ZERO, ZERO, ZERO], flow: Flow::All }
+            }
+            _ => return None,
+        };
+        self.emit(op);
+        Some(())
+    }
+
+    fn address(&mut self, operand: &Operand, space: Space) -> Option<Address> {
+        let Operand::Address(base, offset) = operand else { return None };
+        // A generic access that names a variable goes to that variable's space.
+        let space = match **base {
+            Operand::Variable(index, _) if space == Space::Generic => match self.module.variables[index].space {
+                ptx::Space::Shared => Space::Shared,
+                ptx::Space::Local | ptx::Space::Param => Space::Local,
+                ptx::Space::Global | ptx::Space::Const => Space::Global,
+            },
+            _ => space,
+        };
+        Some(Address { space, base: self.source(base, "u64")?, offset: *offset })
+    }
+
+    fn transfer(&mut self, address: &Operand, values: Vec<u32>, strong: bool, mods: &mut Mods) -> Option<Transfer> {
+        let (ty, space) = (mods.ty()?, take_space(mods));
+        let count = mods.take_any(&["v2", "v4", "v8"]).map_or(Some(1), |vector| vector[1..].parse().ok())?;
+        let size = type_size(ty).filter(|&size| size <= 8 && count == values.len())?;
+        Some(Transfer { address: self.address(address, space)?, size, signed: ty.starts_with('s'), strong, values })
+    }
+
+    fn atomic(&mut self, dst: u32, operands: &[Operand], mods: &mut Mods) -> Option<Op> {
+        let (ty, space) = (mods.ty()?, take_space(mods));
+        let (address, values) = operands.split_first()?;
+        let values = self.sources(values, ty)?;
+        let src = [*values.first()?, values.get(1).copied().unwrap_or(ZERO)];
+        let update = alu::update(mods, space != Space::Shared)?;
+        Some(Op::Atomic {
+            address: self.address(address, space)?,
+            size: type_size(ty).filter(|&size| size <= 8)?,
+            update,
+            dst,
+            src,
+        })
+    }
+
+    fn copy(&mut self, operands: &[Operand], mods: &mut Mods) -> Option<Op> {
+        if mods.take_any(&["commit_group", "wait_group", "wait_all"]).is_some() {
+            return Some(Op::Nop);
+        }
+        let (to_space, from_space) = (take_space(mods), take_space(mods));
+        let [to, from, size @ Operand::Int(bytes @ (4 | 8 | 16)), rest @ ..] = operands else { return None };
+        let filled = match rest.first() {
+            Some(predicate) if self.is_predicate(predicate) => {
+                let (skips, dst, bytes) = (self.source(predicate, "pred")?, self.temporaries.next()?, *bytes as u64);
+                self.emit_alu(
+                    lanewise(move |skips, _, _, _| if skips & 1 == 1 { 0 } else { bytes }),
+                    dst,
+                    &[skips],
+                    Flow::All,
+                );
+                dst
+            }
+            Some(filled) if !self.is_wide(filled) => self.source(filled, "u32")?,
+            _ => self.source(size, "u32")?,
+        };
+        Some(Op::Copy {
+            to: self.address(to, to_space)?,
+            from: self.address(from, from_space)?,
+            size: *bytes as u64,
+            filled,
+        })
+    }
+
+    fn register_type(&self, operand: &Operand) -> Option<&str> {
+        let Operand::Register(number) = operand else { return None };
+        self.module.functions[*self.stack.last()?].register_type(*number)
+    }
+
+    fn is_predicate(&self, operand: &Operand) -> bool {
+        self.register_type(operand) == Some("pred")
+    }
+
+    /// A 64-bit operand in this place is a cache policy.
+    fn is_wide(&self, operand: &Operand) -> bool {
+        self.register_type(operand).and_then(type_size) == Some(8)
+    }
+}

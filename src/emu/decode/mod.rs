@@ -1,0 +1,309 @@
+//! From a PTX function to a [`Program`]: control flow, calls and arithmetic.
+
+mod memory;
+mod operands;
+mod sync;
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+use super::alu::{self, Alu, Mods, lanewise};
+use super::program::{CONSTANT, Flow, Global, Inst, Op, PARAMS, Program, Reg};
+use crate::ptx::{Function, Instruction, Module, Operand, type_size};
+
+/// Inlining can multiply code and registers without end. Calls past these limits are unsupported.
+const MAX_CODE: usize = 1 << 20;
+const MAX_REGISTERS: usize = 1 << 17;
+const MAX_CALL_DEPTH: usize = 64;
+
+/// The constant 0, which also stands for an absent operand.
+const ZERO: Reg = CONSTANT;
+/// Where unwanted results go, the carry flag, and the first of each instruction's temporaries.
+const DISCARD: Reg = 0;
+const CARRY: Reg = 1;
+const TEMPORARIES: std::ops::Range<Reg> = 2..10;
+
+struct Decoder<'a> {
+    module: &'a Module,
+    program: Program,
+    /// By their position in the module.
+    globals: &'a mut IndexMap<usize, Global>,
+    constants: HashMap<u64, Reg>,
+    /// The address of each variable in its own space.
+    addresses: HashMap<usize, u64>,
+    /// The first register of each function. Without recursion, all its calls can share them.
+    frames: HashMap<usize, Reg>,
+    /// The functions being inlined, the innermost last.
+    stack: Vec<usize>,
+    guard: Option<(Reg, bool)>,
+    origin: (u32, u32),
+    temporaries: std::ops::Range<Reg>,
+}
+
+/// The kernels of one target, and the module variables that they share.
+pub(super) fn programs(
+    module: &Module,
+    entries: impl Iterator<Item = usize>,
+) -> (HashMap<usize, Program>, Vec<Global>) {
+    let mut globals = IndexMap::new();
+    let programs = entries.map(|entry| (entry, program(module, entry, &mut globals))).collect();
+    (programs, globals.into_values().collect())
+}
+
+fn program(module: &Module, entry: usize, globals: &mut IndexMap<usize, Global>) -> Program {
+    let program = Program {
+        code: Vec::new(),
+        registers: TEMPORARIES.end as usize,
+        constants: vec![[0; 32]],
+        specials: Vec::new(),
+        shared: vec![("dynamic shared memory".into(), 0)],
+        local_bytes: 0,
+        param_offsets: Vec::new(),
+        has_fences: false,
+    };
+    let mut decoder = Decoder {
+        module,
+        program,
+        globals,
+        constants: HashMap::from([(0, ZERO)]),
+        addresses: HashMap::new(),
+        frames: HashMap::new(),
+        stack: Vec::new(),
+        guard: None,
+        origin: (entry as u32, 0),
+        temporaries: TEMPORARIES,
+    };
+    let mut end = 0u64;
+    for &param in &module.functions[entry].params {
+        let offset = end.next_multiple_of(module.variables[param].align.clamp(1, 256));
+        decoder.addresses.insert(param, PARAMS + offset);
+        decoder.program.param_offsets.push(offset as usize);
+        end = offset + module.variables[param].bytes;
+    }
+    let inlined = decoder.inline(entry);
+    decoder.guard = None;
+    decoder.emit(inlined.map_or(Op::Unsupported("a kernel of this size".into()), |()| Op::Exit));
+    decoder.program
+}
+
+impl Decoder<'_> {
+    fn emit(&mut self, op: Op) {
+        self.program.code.push(Inst { guard: self.guard, op, origin: self.origin });
+    }
+
+    fn emit_alu(&mut self, compute: Alu, dst: Reg, operands: &[Reg], flow: Flow) {
+        let src = std::array::from_fn(|i| operands.get(i).copied().unwrap_or(ZERO));
+        self.emit(Op::Alu { compute, dst, src, flow });
+    }
+
+    fn emit_move(&mut self, dst: Reg, src: Reg) {
+        self.emit_alu(Box::new(|out, [a, ..]| *out = *a), dst, &[src], Flow::All);
+    }
+
+    fn inline(&mut self, index: usize) -> Option<()> {
+        let function = &self.module.functions[index];
+        let body = function.body.as_ref()?;
+        let registers = self.program.registers + function.registers as usize;
+        if self.stack.contains(&index)
+            || self.stack.len() > MAX_CALL_DEPTH
+            || self.program.code.len() + body.len() > MAX_CODE
+        {
+            return None;
+        }
+        if !self.frames.contains_key(&index) {
+            (registers <= MAX_REGISTERS).then_some(())?;
+            self.frames.insert(index, std::mem::replace(&mut self.program.registers, registers) as Reg);
+        }
+        self.stack.push(index);
+        // Branches first hold positions in `body`, since those in the code are not yet known.
+        let (mut starts, mut branches) = (Vec::with_capacity(body.len() + 1), Vec::new());
+        for (position, instruction) in body.iter().enumerate() {
+            let start = self.program.code.len();
+            starts.push(start);
+            (self.origin, self.temporaries, self.guard) = ((index as u32, position as u32), TEMPORARIES, None);
+            if self.instruction(instruction, function).is_none() {
+                self.program.code.truncate(start);
+                self.emit(Op::Unsupported(describe(instruction)));
+            } else if ["bra", "brx", "ret"].contains(&instruction.opcode.as_str()) {
+                branches.push(self.program.code.len() - 1);
+            }
+        }
+        starts.push(self.program.code.len());
+        for at in branches {
+            match &mut self.program.code[at].op {
+                Op::Branch(target) => *target = starts[*target],
+                Op::Switch { targets, .. } => targets.iter_mut().for_each(|target| *target = starts[*target]),
+                _ => {}
+            }
+        }
+        self.stack.pop().map(drop)
+    }
+
+    /// `None` if the emulator lacks the instruction, or one of its modifiers or operands.
+    fn instruction(&mut self, instruction: &Instruction, function: &Function) -> Option<()> {
+        self.guard = match &instruction.guard {
+            Some(Operand::Not(predicate)) => Some((self.source(predicate, "pred")?, false)),
+            Some(predicate) => Some((self.source(predicate, "pred")?, true)),
+            None => None,
+        };
+        let (opcode, operands, mods) =
+            (instruction.opcode.as_str(), &instruction.operands[..], &mut Mods::of(instruction));
+        match opcode {
+            "bra" | "brx" | "ret" | "exit" | "trap" | "brkpt" | "call" => {
+                self.control(opcode, operands, mods, function)?
+            }
+            "ld" | "ldu" | "st" | "atom" | "red" | "cp" | "cvta" | "isspacep" => self.memory(opcode, operands, mods)?,
+            "bar" | "barrier" | "shfl" | "vote" | "match" | "redux" | "elect" | "activemask" => {
+                self.sync(opcode, operands, mods)?
+            }
+            "membar" | "fence" | "nanosleep" | "prefetch" | "prefetchu" | "griddepcontrol" | "pmevent"
+            | "setmaxnreg" => {
+                self.program.has_fences |= matches!(opcode, "membar" | "fence");
+                mods.ignore(|_| true);
+                self.emit(Op::Nop);
+            }
+            "mov" => self.mov(operands, mods)?,
+            _ => self.arithmetic(opcode, operands, mods)?,
+        }
+        mods.is_spent().then_some(())
+    }
+
+    fn control(&mut self, opcode: &str, operands: &[Operand], mods: &mut Mods, function: &Function) -> Option<()> {
+        mods.ignore(|modifier| modifier == "uni" || modifier == "idx");
+        let end = function.body.as_ref()?.len();
+        let target = |label: &usize| function.labels.get(*label).copied().filter(|&position| position <= end);
+        let op = match (opcode, operands) {
+            ("bra", [Operand::Label(label)]) => Op::Branch(target(label)?),
+            ("brx", [index, Operand::Label(list)]) => {
+                let targets = function.tables.get(list)?.iter().map(target).collect::<Option<_>>()?;
+                Op::Switch { index: self.source(index, "u32")?, targets }
+            }
+            ("ret", []) if self.stack.len() > 1 => Op::Branch(end),
+            ("ret" | "exit", []) => Op::Exit,
+            ("trap" | "brkpt", []) => Op::Trap,
+            ("call", _) => return self.call(operands),
+            _ => return None,
+        };
+        self.emit(op);
+        Some(())
+    }
+
+    fn call(&mut self, operands: &[Operand]) -> Option<()> {
+        let at = operands.iter().position(|operand| !matches!(operand, Operand::List(_)))?;
+        let Operand::Name(name) = &operands[at] else { return None };
+        let mut addresses = |list: Option<&Operand>| match list {
+            Some(Operand::List(items)) => {
+                let address =
+                    |item: &Operand| if let Operand::Variable(index, 0) = item { self.variable(*index) } else { None };
+                items.iter().map(address).collect::<Option<Vec<u64>>>()
+            }
+            _ => Some(Vec::new()),
+        };
+        let (results, args) = (addresses(operands[..at].first())?, addresses(operands.get(at + 1))?);
+        match name.as_str() {
+            "__assertfail" => self.emit(Op::Assert(*args.first()?)),
+            "vprintf" => self.emit(Op::Nop),
+            _ => {
+                let index = self.module.functions.iter().position(|f| f.name == *name && f.body.is_some())?;
+                let callee = &self.module.functions[index];
+                self.addresses
+                    .extend(callee.results.iter().copied().zip(results).chain(callee.params.iter().copied().zip(args)));
+                let (skip, guard, origin) = (self.program.code.len(), self.guard, self.origin);
+                self.guard = guard.map(|(predicate, wanted)| (predicate, !wanted));
+                self.emit(Op::Nop);
+                let inlined = self.inline(index);
+                (self.guard, self.origin) = (guard, origin);
+                inlined?;
+                if guard.is_some() {
+                    self.program.code[skip].op = Op::Branch(self.program.code.len());
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn mov(&mut self, operands: &[Operand], mods: &mut Mods) -> Option<()> {
+        let ty = mods.ty()?;
+        let width =
+            |parts: usize| (8 * type_size(ty)? as u32).checked_div(parts as u32).filter(|_| ty != "b128" && parts <= 4);
+        match operands {
+            [dst, Operand::Name(name)] if name.starts_with("%clock") || name.starts_with("%globaltimer") => {
+                let dst = self.destination(dst)?;
+                self.emit(Op::Clock(dst));
+            }
+            [Operand::List(parts), src] if parts.len() > 1 => {
+                let (width, src) = (width(parts.len())?, self.source(src, ty)?);
+                for (i, part) in parts.iter().enumerate() {
+                    let dst = self.destination(part)?;
+                    self.emit_alu(lanewise(move |a, _, _, _| a >> (i as u32 * width)), dst, &[src], Flow::All);
+                }
+            }
+            [dst, Operand::List(parts)] if parts.len() > 1 => {
+                let (width, dst) = (width(parts.len())?, self.destination(dst)?);
+                let parts = self.sources(parts, if width == 32 { "b32" } else { "b16" })?;
+                let place = move |bits: u64, i: u32| (bits << (64 - width) >> (64 - width)).unbounded_shl(i * width);
+                self.emit_alu(
+                    lanewise(move |a, b, c, d| place(a, 0) | place(b, 1) | place(c, 2) | place(d, 3)),
+                    dst,
+                    &parts,
+                    Flow::All,
+                );
+            }
+            [dst, src] if ty != "b128" => {
+                let (dst, src) = (self.destination(dst)?, self.source(src, ty)?);
+                self.emit_move(dst, src);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn arithmetic(&mut self, opcode: &str, operands: &[Operand], mods: &mut Mods) -> Option<()> {
+        let (first, rest) = operands.split_first()?;
+        let mut dsts = self.destinations(first)?;
+        let ty = if opcode == "slct" { *mods.types.first()? } else { mods.ty()? };
+        let mut src = self.sources(rest, ty).filter(|src| src.len() <= 4)?;
+        if matches!(opcode, "min" | "max") && src.len() > 2 {
+            return None;
+        } else if matches!(opcode, "addc" | "subc" | "madc") {
+            src.resize(3, ZERO);
+            src.push(CARRY);
+        }
+        let carry = if mods.take("cc") { Some(alu::carry_out(opcode, mods)?) } else { None };
+        let mut results = alu::semantics(opcode, mods).filter(|results| results.len() >= dsts.len())?;
+        results.truncate(dsts.len());
+        dsts.extend(carry.is_some().then_some(CARRY));
+        results.extend(carry);
+        let flow = match (opcode, ty) {
+            ("selp", _) => Flow::Select,
+            ("and", "pred") => Flow::DecidedBy(false),
+            ("or", "pred") => Flow::DecidedBy(true),
+            _ => Flow::All,
+        };
+        // With several results, none may overwrite an operand before all are computed.
+        let staged = if let [only] = dsts[..] {
+            vec![only]
+        } else {
+            dsts.iter().map(|_| self.temporaries.next()).collect::<Option<_>>()?
+        };
+        for (compute, &dst) in results.into_iter().zip(&staged) {
+            self.emit_alu(compute, dst, &src, flow);
+        }
+        for (&dst, &src) in dsts.iter().zip(&staged).filter(|(dst, src)| dst != src) {
+            self.emit_move(dst, src);
+        }
+        Some(())
+    }
+}
+
+fn describe(instruction: &Instruction) -> String {
+    let names = instruction
+        .operands
+        .iter()
+        .filter_map(|operand| if let Operand::Name(name) = operand { Some(name) } else { None });
+    let form = names.take(1).fold(instruction.form(), |form, name| format!("{form} {name}"));
+    let tensor_core =
+        ["mma", "wmma", "wgmma", "tcgen05", "ldmatrix", "stmatrix", "movmatrix"].contains(&instruction.opcode.as_str());
+    format!("the {}instruction `{form}`", if tensor_core { "tensor-core " } else { "" })
+}

@@ -1,0 +1,77 @@
+//! One launch: all of its blocks if the budget allows, and else those most likely to go wrong.
+
+use indexmap::IndexSet;
+
+use super::block::Allowance;
+use super::machine::{Machine, Step, Stop, Warp};
+use crate::device::Shortfall;
+use crate::tensor::mix;
+
+/// What starting a block costs for each warp, in instructions.
+const START_COST: u64 = 16;
+
+/// The first and last blocks, those around a 16-bit or 32-bit thread number, and some at random.
+fn sample(grid: [u32; 3], threads: u64) -> IndexSet<[u32; 3]> {
+    let last = grid.map(|extent| extent - 1);
+    let mut blocks = IndexSet::from([[0; 3], last]);
+    let total = count(grid);
+    for axis in 0..3 {
+        for step in [0, 1, 2, last[axis]] {
+            let (mut low, mut high) = ([0; 3], last);
+            (low[axis], high[axis]) = (step.min(last[axis]), last[axis].saturating_sub(step));
+            blocks.extend([low, high]);
+        }
+    }
+    let crossings = [1 << 31, 1 << 32, 1 << 29, 1 << 30, 1 << 16].into_iter().flat_map(|at: u64| [at / threads, at]);
+    let near = crossings.flat_map(|at| [at.wrapping_sub(1), at]);
+    let random = (0..4).map(|i| mix(total, i) % total);
+    blocks.extend(near.chain(random).filter(|&number| number < total).map(|number| coordinates(number, grid)));
+    blocks
+}
+
+fn count(grid: [u32; 3]) -> u64 {
+    grid.iter().map(|&extent| u64::from(extent)).product()
+}
+
+fn coordinates(number: u64, grid: [u32; 3]) -> [u32; 3] {
+    let [x, y, _] = grid.map(u64::from);
+    [number % x, number / x % y, number / (x * y)].map(|at| at as u32)
+}
+
+impl Machine<'_> {
+    /// CUDA promises no order of blocks, so running the sample first is one real execution.
+    pub fn run_grid(&mut self, budget: Allowance) -> Step<Option<Shortfall>> {
+        let (grid, threads, registers) = (self.call.grid, self.call.threads(), self.program.registers);
+        let warp = |_| Warp {
+            registers: vec![[0; 32]; registers],
+            taint: vec![0; registers],
+            source: vec![0; registers],
+            ..Warp::default()
+        };
+        let mut warps: Vec<Warp> = (0..threads.div_ceil(32)).map(warp).collect();
+        self.order.first_block = self.case.blocks + 1;
+
+        let (sample, total, limit) = (sample(grid, threads), count(grid), u64::from(budget.instructions));
+        let rest = (0..total).map(|number| coordinates(number, grid)).filter(|block| !sample.contains(block));
+        let (mut spent, mut shortfall) = (0u64, None);
+        for (done, block) in sample.iter().copied().chain(rest).enumerate() {
+            let (done, left) = (done as u64, limit.saturating_sub(spent));
+            let whole_fits = || shortfall.is_none() && spent.saturating_mul(total) / done <= limit;
+            let is_full = left == 0 || self.case.memory.footprint() > budget.host_bytes;
+            if is_full || (done == sample.len() as u64 && !whole_fits()) {
+                return Ok(shortfall.max(Some(Shortfall::Sampled)));
+            }
+            // One endless block must leave something for the others.
+            let instructions = if done + 1 == total { left } else { left / 2 } as u32;
+            let ended = match self.run_block(block, &mut warps, Allowance { instructions, ..budget }) {
+                Ok(()) => None,
+                Err(Stop::Short(why)) => Some(why),
+                Err(stop) => return Err(stop),
+            };
+            self.case.memory.end_block(ended.is_some() || self.activity.used_atomics);
+            shortfall = shortfall.max(ended);
+            spent += u64::from(self.time) + START_COST * warps.len() as u64;
+        }
+        Ok(shortfall)
+    }
+}

@@ -1,0 +1,201 @@
+//! The state of a running launch, and how its findings are worded and located.
+
+use super::coverage::Coverage;
+use super::memory::{Memory, state};
+use super::program::{CONSTANT, Lanes, Program, Reg};
+use super::race::{Cell, Order};
+use crate::device::Shortfall;
+use crate::target::{Call, Target};
+use crate::verdict::{Failure, Site};
+
+/// Why a block ended early.
+pub enum Stop {
+    Fail(Box<Failure>),
+    Short(Shortfall),
+    Unsupported(String),
+}
+
+pub type Step<T = ()> = Result<T, Stop>;
+
+/// What outlasts a launch.
+#[derive(Default)]
+pub struct Shared {
+    pub memory: Memory,
+    /// The finding that each tainted state stands for, should it reach an output.
+    pub taints: Vec<(usize, Failure)>,
+    /// How many blocks have started.
+    pub blocks: u32,
+}
+
+/// Shared or local memory.
+#[derive(Default)]
+pub struct Bank {
+    pub data: Vec<u8>,
+    pub state: Vec<u8>,
+    pub cells: Vec<Cell>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum Wait {
+    None,
+    /// Its time slice is over.
+    Turn,
+    /// For these lanes to reach the same warp-wide instruction.
+    Lanes(u32),
+    Barrier(u32),
+}
+
+/// Lanes that are at one instruction.
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct Path {
+    pub pc: usize,
+    pub mask: u32,
+    pub wait: Wait,
+}
+
+#[derive(Default)]
+pub struct Warp {
+    pub registers: Vec<Lanes>,
+    /// For each register: its unknown lanes, and above them those that hold uninitialised data.
+    pub taint: Vec<u64>,
+    /// For each register: the memory state that its uninitialised data carries.
+    pub source: Vec<u8>,
+    pub paths: Vec<Path>,
+    pub first_thread: usize,
+}
+
+impl Warp {
+    pub fn live(&self) -> u32 {
+        self.paths.iter().fold(0, |live, path| live | path.mask)
+    }
+
+    #[inline]
+    pub fn taint_of(&self, register: Reg) -> u64 {
+        self.taint.get(register as usize).copied().unwrap_or(0)
+    }
+
+    /// One lane's value as a memory state.
+    #[inline]
+    pub fn state_of(&self, register: Reg, lane: usize) -> u8 {
+        match self.taint_of(register) >> lane {
+            taint if taint & 1 == 1 => state::UNKNOWN,
+            taint if taint >> 32 & 1 == 1 => self.source[register as usize],
+            _ => state::DEFINED,
+        }
+    }
+
+    #[inline]
+    pub fn set(&mut self, register: Reg, lane: usize, value: u64, state: u8) {
+        let register = register as usize;
+        self.registers[register][lane] = value;
+        self.taint[register] &= !(0x1_0000_0001 << lane);
+        if state == state::UNKNOWN {
+            self.taint[register] |= 1 << lane;
+        } else if state != state::DEFINED {
+            self.taint[register] |= 1 << (32 + lane);
+            self.source[register] = state;
+        }
+    }
+
+    /// Ends the block if a lane in `mask` does not know the value.
+    #[inline]
+    pub fn require_known(&self, register: Reg, mask: u32) -> Step {
+        if self.taint_of(register) as u32 & mask == 0 { Ok(()) } else { Err(Stop::Short(Shortfall::Unknown)) }
+    }
+}
+
+pub struct Machine<'a> {
+    pub target: &'a Target,
+    pub program: &'a Program,
+    pub call: &'a Call,
+    pub case: &'a mut Shared,
+    pub coverage: &'a mut Coverage,
+    pub params: Vec<u8>,
+    /// What shared and local memory hold before they are written.
+    pub poison: u16,
+    /// The coordinates of this launch's blocks so far. The last one is running.
+    pub started: Vec<[u32; 3]>,
+    pub shared: Vec<Bank>,
+    pub local: Bank,
+    pub order: Order,
+    /// Warp instructions since the block began.
+    pub time: u32,
+    pub activity: Activity,
+}
+
+/// What the running block has done.
+#[derive(Default)]
+pub struct Activity {
+    pub changed_memory: bool,
+    /// It read something that the clock or another block could change.
+    pub saw_outside: bool,
+    pub used_atomics: bool,
+    /// For each thread, its last store to global memory since the last barrier.
+    pub last_store: Vec<Option<usize>>,
+    /// Threads that have left since the last barrier, with that store.
+    pub left: Vec<(usize, usize)>,
+}
+
+impl<'a> Machine<'a> {
+    #[inline]
+    pub fn lanes<'r>(&self, warp: &'r Warp, register: Reg) -> &'r Lanes
+    where
+        'a: 'r,
+    {
+        if register & CONSTANT == 0 {
+            &warp.registers[register as usize]
+        } else {
+            &self.program.constants[(register ^ CONSTANT) as usize]
+        }
+    }
+
+    pub fn thread_index(&self, thread: usize) -> [u32; 3] {
+        let ([x, y, _], thread) = (self.call.block, thread as u32);
+        [thread % x, thread / x % y, thread / (x * y)]
+    }
+
+    pub fn site(&self, pc: usize, thread: usize) -> Site {
+        let (file, line) = self.program.line_of(self.target, pc);
+        let kernel = self.target.module.functions[self.call.entry].demangled();
+        Site {
+            file,
+            line,
+            kernel,
+            block: self.started.last().copied().unwrap_or_default(),
+            thread: self.thread_index(thread),
+        }
+    }
+
+    #[cold]
+    pub fn fail(&self, mut failure: Failure, pc: usize, thread: usize) -> Stop {
+        failure.sites.insert(0, self.site(pc, thread));
+        Stop::Fail(Box::new(failure))
+    }
+
+    /// The state for a value that instruction `pc` got from nowhere. `describe` words the finding.
+    #[cold]
+    pub fn taint(&mut self, pc: usize, thread: usize, describe: impl FnOnce(&Self) -> Failure) -> u8 {
+        let key = self.call.entry << 24 | pc;
+        let known = self.case.taints.iter().position(|(own, _)| *own == key);
+        let room = usize::from(state::FRESH - state::TAINTED);
+        if known.is_none() && self.case.taints.len() < room {
+            let failure = Failure { sites: vec![self.site(pc, thread)], ..describe(self) };
+            self.case.taints.push((key, failure));
+            return state::TAINTED + self.case.taints.len() as u8 - 1;
+        }
+        known.map_or(state::DEFINED, |index| state::TAINTED + index as u8)
+    }
+}
+
+impl Program {
+    /// The source line of an instruction or, if the compiler recorded none nearby, its line of PTX.
+    pub fn line_of(&self, target: &Target, pc: usize) -> (String, u32) {
+        let (function, position) = self.code[pc].origin;
+        let body = target.module.functions[function as usize].body.as_deref().unwrap_or(&[]);
+        let before = body.iter().take(position as usize + 1).rev().take(8);
+        match before.into_iter().find_map(|instruction| target.module.source_of(instruction)) {
+            Some((file, line)) => (target.source_name(file), line),
+            None => (target.module.name.clone(), body.get(position as usize).map_or(1, |instruction| instruction.line)),
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! The PTX emulator: a warp-wide interpreter that checks every access.
+//!
+//! A huge grid is sampled. What the other blocks would have written is then unknown, and so is
+//! all that is computed from it: never a finding, never a pass.
+
+mod access;
+mod alu;
+mod block;
+mod collective;
+mod coverage;
+mod decode;
+mod grid;
+mod machine;
+mod memory;
+mod program;
+mod race;
+mod warp;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use crate::compare::{Chunk, Readback};
+use crate::device::{Device, Effort, Guards, PerTarget, Run};
+use crate::error::{Error, Result};
+use crate::op::Role;
+use crate::ptx::Module;
+use crate::target::{Buffer, Call, Plan, Target};
+use crate::tensor::{DType, Fill, Layout, Poison, Tensor};
+use crate::verdict::Failure;
+use block::Allowance;
+use coverage::Coverage;
+use machine::{Bank, Machine, Shared, Stop};
+use memory::{Region, state};
+use program::{Global, Op, Program};
+
+/// The memory that the emulator claims to have. Its buffers are lazy, so this costs nothing.
+pub const MEMORY: u64 = 64 << 30;
+
+#[derive(Default)]
+pub struct Emulator {
+    kernels: PerTarget<Kernels>,
+    /// The last run's memory, and where in it the plan's buffers start.
+    case: Shared,
+    first_buffer: usize,
+}
+
+/// A target's decoded kernels, by their position in its module.
+struct Kernels {
+    programs: HashMap<usize, Program>,
+    coverage: HashMap<usize, Coverage>,
+    globals: Vec<Global>,
+}
+
+impl Effort {
+    /// For each launch.
+    fn allowance(self) -> Allowance {
+        match self {
+            Self::Quick => Allowance { instructions: 1 << 19, host_bytes: 64 << 20 },
+            Self::Thorough => Allowance { instructions: 1 << 25, host_bytes: 384 << 20 },
+        }
+    }
+}
+
+/// What a kernel uses that the emulator lacks.
+pub fn unsupported(module: &Module, entry: usize) -> Vec<String> {
+    let (programs, _) = decode::programs(module, std::iter::once(entry));
+    let code = programs.values().flat_map(|program| &program.code);
+    let lacking = code.filter_map(|inst| if let Op::Unsupported(what) = &inst.op { Some(what.clone()) } else { None });
+    lacking.collect::<IndexSet<_>>().into_iter().collect()
+}
+
+fn global_buffer(global: &Global) -> Buffer {
+    let mut values: Vec<i64> = global.init.iter().map(|&byte| byte.into()).collect();
+    values.resize(if values.is_empty() { 1 } else { global.bytes.min(1 << 26) as usize }, 0);
+    let layout = Layout { shape: vec![global.bytes], strides: vec![1], offset: 0 };
+    let tensor = Tensor::new(DType::U8, layout, Some(Fill::Integers { values: values.into() }));
+    Buffer { name: global.name.clone(), role: Role::Scratch, tensor, poison: 0 }
+}
+
+impl Kernels {
+    fn new(target: &Target) -> Self {
+        let (programs, globals) = decode::programs(&target.module, target.entries());
+        let coverage = programs.iter().map(|(entry, program)| (*entry, vec![0; program.code.len()])).collect();
+        Self { programs, coverage, globals }
+    }
+
+    /// Runs every launch on fresh memory, with `poison` in all that is uninitialised.
+    fn execute(&mut self, target: &Target, plan: &Plan, poison: Poison, effort: Effort) -> Result<(Shared, Run)> {
+        let (mut case, first_buffer) = (Shared::default(), self.globals.len());
+        for global in &self.globals {
+            case.memory.add(global_buffer(global), 0);
+            case.memory.regions.last_mut().into_iter().for_each(|region| region.is_volatile = !global.is_constant);
+        }
+        for buffer in &plan.buffers {
+            let other = Poison::word(poison.pattern(buffer.is_writable(), 0), buffer.tensor.dtype);
+            let (past, align) = plan.misalignment(buffer);
+            // No better aligned than promised, so that a kernel cannot rely on more by luck.
+            case.memory.add(
+                Buffer {
+                    poison: if poison == plan.placement.poison { buffer.poison } else { other },
+                    ..buffer.clone()
+                },
+                past + align,
+            );
+        }
+        let mut shortfall = None;
+        for call in &plan.calls {
+            let kernel = &target.module.functions[call.entry];
+            let (program, coverage) = (&self.programs[&call.entry], self.coverage.entry(call.entry).or_default());
+            if let Some(why) = call.violation(kernel, program.static_shared()) {
+                return Ok((case, Run::Failed(Call::rejected(kernel, &why))));
+            }
+            let mut params = Vec::new();
+            for (arg, &offset) in call.args.iter().zip(&program.param_offsets) {
+                params.resize(offset, 0);
+                params.extend(arg.resolve(|buffer| case.memory.regions[first_buffer + buffer].base));
+            }
+            let mut machine = Machine {
+                target,
+                program,
+                call,
+                case: &mut case,
+                coverage,
+                params,
+                poison: poison.pattern(true, 0),
+                started: Vec::new(),
+                shared: Vec::new(),
+                local: Bank::default(),
+                order: race::Order::default(),
+                time: 0,
+                activity: machine::Activity::default(),
+            };
+            let ended = match machine.run_grid(effort.allowance()) {
+                Ok(ended) => ended,
+                Err(Stop::Short(why)) => Some(why),
+                Err(Stop::Fail(failure)) => return Ok((case, Run::Failed(*failure))),
+                Err(Stop::Unsupported(what)) => {
+                    let name = kernel.demangled();
+                    return Err(Error::harness(format!(
+                        "the emulator does not support {what}, which `{name}` uses; run it on a GPU with --device cuda"
+                    )));
+                }
+            };
+            let is_passed = |region: usize| {
+                call.args.iter().flat_map(|arg| &arg.pointers).any(|&(_, buffer)| first_buffer + buffer == region)
+            };
+            case.memory.end_launch(ended.is_none(), |region| region < first_buffer || is_passed(region));
+            shortfall = shortfall.max(ended);
+        }
+        Ok((case, shortfall.map_or(Run::Complete, Run::Incomplete)))
+    }
+
+    /// An uninitialised read is a finding once other poison is seen to change an output by it.
+    /// Taint alone would also blame the unused half of a packed pair.
+    fn tainted_output(
+        &mut self,
+        target: &Target,
+        plan: &Plan,
+        case: &Shared,
+        effort: Effort,
+    ) -> Result<Option<Failure>> {
+        let outputs = case
+            .memory
+            .regions
+            .iter()
+            .enumerate()
+            .filter(|(_, region)| region.buffer.role == Role::Output && !case.taints.is_empty());
+        let elements = outputs.flat_map(|(index, region)| {
+            region.touched().flatten().map(move |offset| (index, offset, region.element(offset)))
+        });
+        let tainted: Vec<_> = elements.filter(|(_, _, (_, state))| *state >= state::TAINTED).take(1 << 16).collect();
+        for poison in Poison::ALL.into_iter().filter(|&poison| poison != plan.placement.poison && !tainted.is_empty()) {
+            let (other, Run::Complete | Run::Incomplete(_)) = self.execute(target, plan, poison, effort)? else {
+                continue;
+            };
+            for &(index, offset, (bits, taint)) in &tainted {
+                let region = &other.memory.regions[index];
+                if matches!(region.element(offset), (other, state) if other != bits && state != state::UNKNOWN) {
+                    let at = region.buffer.tensor.layout.index_at(offset).unwrap_or_default();
+                    let (_, failure) = &case.taints[usize::from(taint - state::TAINTED)];
+                    return Ok(Some(failure.clone().note(format!("the value reaches `{}`{at:?}", region.buffer.name))));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Device for Emulator {
+    fn run(&mut self, target: &Arc<Target>, plan: &Plan, _: Guards, effort: Effort) -> Result<Run> {
+        self.case = Shared::default();
+        let kernels = self.kernels.get_or_make(target, || Ok(Kernels::new(target)))?;
+        let (case, mut run) = kernels.execute(target, plan, plan.placement.poison, effort)?;
+        if !matches!(run, Run::Failed(_)) {
+            run = kernels.tainted_output(target, plan, &case, effort)?.map_or(run, Run::Failed);
+        }
+        (self.case, self.first_buffer) = (case, kernels.globals.len());
+        Ok(run)
+    }
+}
+
+impl Emulator {
+    fn region(&self, buffer: usize) -> &Region {
+        &self.case.memory.regions[self.first_buffer + buffer]
+    }
+}
+
+impl Readback for Emulator {
+    fn known(&self, buffer: usize) -> Option<Vec<Range<u64>>> {
+        let region = Some(self.region(buffer)).filter(|region| region.is_forgotten())?;
+        let layout = &region.buffer.tensor.layout;
+        let offsets = region.touched().flatten().filter(|&offset| region.element(offset).1 != state::UNKNOWN);
+        let dense = layout.is_row_major();
+        let mut flats: Vec<u64> =
+            offsets.filter_map(|offset| if dense { Some(offset) } else { layout.flat_at(offset) }).collect();
+        flats.sort_unstable();
+        // The end of an output is where an overflow shows, so it comes first.
+        Some(flats.chunk_by(|a, b| a + 1 == *b).rev().map(|run| run[0]..run[0] + run.len() as u64).collect())
+    }
+
+    fn stream(&mut self, buffer: usize, windows: &[Range<u64>], visit: &mut dyn FnMut(Chunk) -> bool) -> Result<()> {
+        let region = self.region(buffer);
+        let Tensor { dtype, layout, .. } = &region.buffer.tensor;
+        let dense = layout.is_row_major();
+        for window in windows {
+            let (mut bytes, mut unknown) = (Vec::new(), Vec::new());
+            for flat in window.clone() {
+                let (bits, state) = region.element(if dense { flat } else { layout.offset_of_flat(flat) });
+                bytes.extend(&bits.to_le_bytes()[..dtype.size() as usize]);
+                unknown.push(state == state::UNKNOWN);
+            }
+            if !visit(Chunk { range: window.clone(), bytes: &bytes, unknown: &unknown }) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

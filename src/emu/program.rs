@@ -1,0 +1,212 @@
+//! A kernel decoded for the interpreter: calls inlined, operands resolved, modifiers gone.
+
+use super::alu::Alu;
+
+/// One register across a warp. Each instruction reads only as many low bits as its type has.
+pub type Lanes = [u64; 32];
+
+/// A register of the warp or, with [`CONSTANT`] set, an entry in the table of constants.
+pub type Reg = u32;
+pub const CONSTANT: Reg = 1 << 31;
+
+/// Generic addresses carry their space in their top byte.
+pub const SHARED_WINDOW: u64 = 0x71 << 56;
+pub const LOCAL_WINDOW: u64 = 0x72 << 56;
+/// A kernel's parameters lie in the local space, from here on.
+pub const PARAMS: u64 = 1 << 30;
+/// Each shared variable lies in the middle of this much address space, so an overrun of one never
+/// lands in the next.
+pub const SHARED_PITCH: u64 = 1 << 20;
+
+pub struct Program {
+    pub code: Vec<Inst>,
+    pub registers: usize,
+    pub constants: Vec<Lanes>,
+    /// The registers that hold special values from the start of a thread.
+    pub specials: Vec<(Reg, Special)>,
+    /// Names and sizes. The first is the dynamic array, whose size the launch gives.
+    pub shared: Vec<(String, u64)>,
+    pub local_bytes: u64,
+    pub param_offsets: Vec<usize>,
+    /// It orders memory by fences, which the race checker cannot follow.
+    pub has_fences: bool,
+}
+
+/// A module's `.global` or `.const` variable. These come first in memory.
+pub struct Global {
+    pub name: String,
+    pub bytes: u64,
+    pub init: Vec<u8>,
+    pub is_constant: bool,
+}
+
+pub struct Inst {
+    /// A predicate, and the value that lets a lane run.
+    pub guard: Option<(Reg, bool)>,
+    pub op: Op,
+    /// Positions in the module: a function and an instruction of it.
+    pub origin: (u32, u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Special {
+    Thread(usize),
+    BlockSize(usize),
+    Block(usize),
+    GridSize(usize),
+    Lane,
+    Warp,
+    /// The lanes below, at and above this one.
+    LaneMask([bool; 3]),
+    DynamicShared,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Space {
+    Generic,
+    Global,
+    Shared,
+    Local,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Address {
+    pub space: Space,
+    pub base: Reg,
+    pub offset: i64,
+}
+
+/// A load's or a store's operands: one register for each element of a vector.
+pub struct Transfer {
+    pub address: Address,
+    pub size: u64,
+    pub signed: bool,
+    /// Volatile or atomic, so the author means it to be shared.
+    pub strong: bool,
+    pub values: Vec<Reg>,
+}
+
+/// Which operands a result depends on, and so takes its taint from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flow {
+    All,
+    /// The third operand picks one of the first two.
+    Select,
+    /// Predicates: an operand with this value decides the result alone.
+    DecidedBy(bool),
+}
+
+/// From the old value and two operands to the new value.
+pub type Update = Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>;
+
+pub enum Op {
+    Alu {
+        compute: Alu,
+        dst: Reg,
+        src: [Reg; 4],
+        flow: Flow,
+    },
+    Load(Transfer),
+    Store(Transfer),
+    Atomic {
+        address: Address,
+        size: u64,
+        update: Update,
+        dst: Reg,
+        src: [Reg; 2],
+    },
+    /// `cp.async`, done at once. Bytes past `filled` become zero.
+    Copy {
+        to: Address,
+        from: Address,
+        size: u64,
+        filled: Reg,
+    },
+    Branch(usize),
+    Switch {
+        index: Reg,
+        targets: Vec<usize>,
+    },
+    Barrier(Barrier),
+    Collective(Collective),
+    ActiveMask(Reg),
+    Clock(Reg),
+    /// `__assertfail`, with the local address of its pointer to the condition's text.
+    Assert(u64),
+    Trap,
+    Exit,
+    Nop,
+    /// An instruction that the emulator lacks. It is an error only if it is reached.
+    Unsupported(String),
+}
+
+pub struct Barrier {
+    pub id: Reg,
+    /// How many threads take part, if not all.
+    pub count: Option<Reg>,
+    /// `bar.arrive` does not.
+    pub waits: bool,
+    /// All threads must reach this very instruction, as for `__syncthreads`.
+    pub aligned: bool,
+    /// `bar.red`: the reduction, its destination and its predicate.
+    pub reduce: Option<(Vote, Reg, Reg)>,
+}
+
+/// An instruction that the lanes in `members` execute together.
+pub struct Collective {
+    pub kind: Exchange,
+    /// `None` for the old forms without `.sync`.
+    pub members: Option<Reg>,
+    pub dst: [Reg; 2],
+    pub src: [Reg; 3],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Vote {
+    All,
+    Any,
+    Uniform,
+    Ballot,
+    Count,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shuffle {
+    Up,
+    Down,
+    Butterfly,
+    Index,
+}
+
+pub enum Exchange {
+    Sync,
+    Shuffle(Shuffle),
+    Vote(Vote),
+    /// `match`, over the bits in the mask.
+    Match {
+        all: bool,
+        mask: u64,
+    },
+    Reduce(Update),
+    Elect,
+}
+
+impl Program {
+    pub fn shared_address(variable: usize) -> u64 {
+        (variable as u64 + 1) * SHARED_PITCH + SHARED_PITCH / 2
+    }
+
+    pub fn static_shared(&self) -> u64 {
+        self.shared.iter().map(|(_, bytes)| bytes).sum()
+    }
+}
+
+/// The set bits of a lane mask.
+#[inline]
+pub fn lanes_of(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = mask.trailing_zeros() as usize;
+        mask &= mask.wrapping_sub(1);
+        (lane < 32).then_some(lane)
+    })
+}

@@ -1,0 +1,166 @@
+//! The values of the inputs.
+
+use super::Draw;
+use crate::error::Result;
+use crate::op::{Role, Sizes, TensorDecl};
+use crate::space::{BOUNDARIES, Domain, Space};
+use crate::tensor::{DType, Fill, Layout, Patch, Tensor};
+
+pub(super) fn choose(
+    space: &Space,
+    dtype: DType,
+    sizes: &Sizes,
+    layouts: Vec<Layout>,
+    draw: &mut Draw,
+) -> Result<Vec<Tensor>> {
+    let schema = space.schema();
+    // A sum is exact only if all its operands are small integers, so this is one choice for all.
+    let exact = !draw.one_in(2);
+    // A kernel with nothing to compute need not look at its indices.
+    let has_output = schema.operands().any(|decl| decl.role == Role::Output && sizes.numel(decl) > 0);
+    let mut spoil = space.manifest.promise.invalid_indices && has_output && draw.one_in(6);
+    let mut candidates =
+        schema.operands().filter(|decl| decl.role == Role::Input && !decl.ranges.is_empty()).count() as u64;
+
+    let mut tensors = Vec::new();
+    for (decl, layout) in schema.operands().zip(layouts) {
+        let mut tensor = Tensor::new(decl.dtype(dtype), layout, None);
+        let domains = space.domains(decl, sizes, dtype)?;
+        if decl.role == Role::Input {
+            tensor.fill = Some(match &domains[..] {
+                _ if tensor.layout.numel() == 0 => Fill::constant(0),
+                [] => data(tensor.dtype, exact, draw),
+                [domain] if tensor.dtype.is_float() && !exact => reals_within(domain, draw.seed()),
+                [domain] if !decl.unique_rows => indices(domain, tensor.layout.span(), draw),
+                _ => rows(&domains, row_count(decl, &tensor.layout, &domains), draw),
+            });
+            if !domains.is_empty() && tensor.layout.numel() > 0 && !tensor.dtype.is_float() {
+                if spoil && !decl.unique_rows && draw.one_in(candidates) {
+                    tensor.patches.extend(invalid(&tensor, &domains, draw));
+                    spoil = false;
+                }
+                candidates -= 1;
+            }
+        }
+        tensors.push(tensor);
+    }
+    Ok(tensors)
+}
+
+/// The fill that `check` gives a tensor whose values the user leaves open.
+pub fn plain_fill(decl: &TensorDecl, dtype: DType, layout: &Layout, domains: &[Domain], seed: u64) -> Fill {
+    match domains {
+        _ if layout.numel() == 0 => Fill::constant(0),
+        [] if dtype.is_float() => Fill::Real { seed, center: 0, exponent: 0 },
+        [] => uniform(dtype, seed, (-100, 100)),
+        [domain] if dtype.is_float() => reals_within(domain, seed),
+        [domain] if !decl.unique_rows => {
+            Fill::Uniform { seed, low: *domain.promised.start(), high: *domain.promised.end() }
+        }
+        _ => top_rows(decl, layout, domains),
+    }
+}
+
+/// Distinct rows packed into the highest corner of their ranges.
+pub fn top_rows(decl: &TensorDecl, layout: &Layout, domains: &[Domain]) -> Fill {
+    let extent = extents(domains, row_count(decl, layout, domains), 0);
+    let origin = domains.iter().zip(&extent).map(|(domain, &n)| domain.promised.end() - (n as i64 - 1)).collect();
+    Fill::Rows { origin, pitch: vec![1; extent.len()], extent, step: 1 }
+}
+
+fn uniform(dtype: DType, seed: u64, (low, high): (i64, i64)) -> Fill {
+    let holds = dtype.integers();
+    let fit = |value: i64| value.clamp(*holds.start(), *holds.end());
+    Fill::Uniform { seed, low: fit(low), high: fit(high) }
+}
+
+fn data(dtype: DType, exact: bool, draw: &mut Draw) -> Fill {
+    if exact || !dtype.is_float() {
+        return uniform(dtype, draw.seed(), draw.pick(&[(-3, 3), (1, 9), (0, 1), (-9, -1), (-100, 100)]));
+    }
+    // The largest of these leave a sound algorithm far from overflow.
+    let (center, exponent) = match dtype {
+        DType::F16 => draw.pick(&[(0, 0), (0, 0), (0, -4), (0, 4), (-2, 0), (4, 0)]),
+        _ => draw.pick(&[(0, 0), (0, 0), (0, -10), (0, 3), (0, 7), (0, 10), (-2, 0), (-4, 6), (1000, 0)]),
+    };
+    Fill::Real { seed: draw.seed(), center, exponent }
+}
+
+fn reals_within(domain: &Domain, seed: u64) -> Fill {
+    let (low, width) = (*domain.promised.start(), domain.len());
+    // A quarter of the width on each side of a centre that is rounded up still fits.
+    let exponent = width.ilog2() as i32 - 2;
+    let center = (low as f64 / 2f64.powi(exponent)).floor() + 2.0;
+    match i16::try_from(center as i64) {
+        Ok(center) => Fill::Real { seed, center, exponent: exponent as i8 },
+        Err(_) => Fill::constant(low),
+    }
+}
+
+/// The start of a run of `len` values: at either end of the domain, across a boundary or anywhere.
+fn start_of_run(domain: &Domain, len: u64, draw: &mut Draw) -> i64 {
+    let (low, room) = (*domain.promised.start(), domain.len() - len);
+    let start = match draw.up_to(4) {
+        0 => low,
+        1 | 2 => low + room as i64,
+        3 => BOUNDARIES.iter().map(|&b| b as i64).rfind(|b| domain.promised.contains(b)).unwrap_or(0) - len as i64 / 2,
+        _ => low + draw.up_to(room) as i64,
+    };
+    start.clamp(low, low + room as i64)
+}
+
+fn indices(domain: &Domain, span: u64, draw: &mut Draw) -> Fill {
+    let len = draw.pick(&[u64::MAX, u64::MAX, 1, 3, span]).min(domain.len());
+    let low = start_of_run(domain, len, draw);
+    let high = low + (len - 1) as i64;
+    if len <= span && draw.one_in(3) {
+        Fill::Ramp { low, high, run: span / len }
+    } else {
+        Fill::Uniform { seed: draw.seed(), low, high }
+    }
+}
+
+fn row_count(decl: &TensorDecl, layout: &Layout, domains: &[Domain]) -> u64 {
+    let rows = layout.numel() / domains.len() as u64;
+    if decl.unique_rows { rows } else { rows.min(1 << 20) }
+}
+
+/// A box within the domains that holds `cells` cells if any does. It grows from column `first`.
+fn extents(domains: &[Domain], cells: u64, first: usize) -> Vec<u64> {
+    let mut extent = vec![1u64; domains.len()];
+    for column in (0..domains.len()).cycle().skip(first).take(64 * domains.len()) {
+        if extent.iter().product::<u64>() >= cells {
+            break;
+        }
+        extent[column] = (2 * extent[column]).min(domains[column].len());
+    }
+    extent
+}
+
+fn rows(domains: &[Domain], rows: u64, draw: &mut Draw) -> Fill {
+    let cells = (rows * draw.pick(&[1, 2, 8])).min(Fill::MAX_CELLS / 2);
+    let extent = extents(domains, cells, draw.up_to(domains.len() as u64 - 1) as usize);
+    let (mut origin, mut pitch) = (Vec::new(), Vec::new());
+    let apart = draw.pick(&[1, 1, 2, u64::MAX]);
+    for (domain, &n) in domains.iter().zip(&extent) {
+        let step = apart.min((domain.len() - 1) / (n - 1).max(1)).max(1);
+        origin.push(start_of_run(domain, (n - 1) * step + 1, draw));
+        pitch.push(step);
+    }
+    let step = Fill::coprime_step(extent.iter().product(), draw.up_to(u32::MAX.into()));
+    Fill::Rows { origin, extent, pitch, step }
+}
+
+/// One element just outside or far outside its range, if the type can hold such a value.
+fn invalid(tensor: &Tensor, domains: &[Domain], draw: &mut Draw) -> Option<Patch> {
+    let last = tensor.layout.numel() - 1;
+    let anywhere = draw.up_to(last);
+    let at = tensor.layout.offset_of_flat(draw.pick(&[last, 0, anywhere]));
+    let valid = &domains[at as usize % domains.len()].valid;
+    let (low, high) = (*valid.start(), *valid.end());
+    // 2^32 more than a valid index is valid again once it is cut to 32 bits.
+    let values =
+        [high + 1, high + 1, low - 1, high + 2, high + 1000, i32::MAX.into(), i32::MIN.into(), high + (1 << 32)];
+    let value = draw.pick(&values);
+    (!valid.contains(&value) && tensor.dtype.integers().contains(&value)).then_some(Patch { at, value })
+}

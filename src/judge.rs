@@ -1,0 +1,122 @@
+//! One case on one device, in this process: run it, compare it, give the verdict.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::case::Case;
+use crate::compare::{Comparison, read_ints};
+use crate::device::{Device, Effort, Guards, Run, Shortfall};
+use crate::error::{Error, Result};
+use crate::op::{Role, Sizes};
+use crate::space::Refusal;
+use crate::target::{Plan, Target};
+use crate::verdict::{Checked, Failure, Kind, Verdict};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Options {
+    pub guards: Guards,
+    pub effort: Effort,
+    pub max_memory: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Outcome {
+    Verdict(Verdict),
+    /// Whether that is a hang depends on how long the case should take, which the oracle finds out.
+    TimedOut(Duration),
+}
+
+pub fn judge(device: &mut dyn Device, target: &Arc<Target>, case: &Case, options: Options) -> Result<Outcome> {
+    let outcome = judge_once(device, target, case, options)?;
+    // With no reference, a value that merely equals the poison looks unwritten, but only once.
+    if let Outcome::Verdict(Verdict::Fail(failure)) = &outcome
+        && failure.kind == Kind::Unwritten
+        && target.manifest().op.reference.is_none()
+    {
+        let mut other = case.clone();
+        other.placement.poison = case.placement.poison.next();
+        let again = judge_once(device, target, &other, options)?;
+        if !matches!(&again, Outcome::Verdict(Verdict::Fail(second)) if second.message == failure.message) {
+            return Ok(Outcome::Verdict(Verdict::Inconclusive("an output value equals the poison".into())));
+        }
+    }
+    Ok(outcome)
+}
+
+fn judge_once(device: &mut dyn Device, target: &Arc<Target>, case: &Case, options: Options) -> Result<Outcome> {
+    let skip = |why: String| Ok(Outcome::Verdict(Verdict::Skip(why)));
+    let sizes = match target.space.admit(case) {
+        Ok(sizes) => sizes,
+        Err(Refusal::Unpromised(why)) => return skip(format!("outside what the target promises: {why}")),
+        Err(Refusal::Malformed(why)) => return Err(Error::input(why)),
+        Err(Refusal::Broken(error)) => return Err(error),
+    };
+    let plan = target.plan(case, &sizes)?;
+    if plan.bytes() > options.max_memory {
+        return skip("it needs more memory than --max-memory allows".into());
+    }
+    let flaw = target.space.flaw(case, &sizes);
+    let shortfall = match device.run(target, &plan, options.guards, options.effort)? {
+        Run::Complete => None,
+        Run::Incomplete(shortfall) => Some(shortfall),
+        Run::TimedOut(after) => return Ok(Outcome::TimedOut(after)),
+        Run::Skipped(why) => return skip(why),
+        Run::Failed(failure) => {
+            return Ok(Outcome::Verdict(match flaw {
+                Some(flaw) if matches!(failure.kind, Kind::Assert | Kind::Crash) => both_reject(flaw),
+                Some(flaw) => failure.note(format!("the input is invalid: {flaw}")).into(),
+                None => failure.into(),
+            }));
+        }
+    };
+    let finished = Finished { target, case, sizes: &sizes, plan: &plan, shortfall };
+    finished.verdict(device, flaw, options.effort).map(Outcome::Verdict)
+}
+
+fn both_reject(flaw: String) -> Verdict {
+    Verdict::Pass(Checked { rejected: Some(flaw), ..Checked::default() })
+}
+
+struct Finished<'a> {
+    target: &'a Target,
+    case: &'a Case,
+    sizes: &'a Sizes,
+    plan: &'a Plan,
+    shortfall: Option<Shortfall>,
+}
+
+impl Finished<'_> {
+    fn verdict(&self, device: &mut dyn Device, flaw: Option<String>, effort: Effort) -> Result<Verdict> {
+        let Self { target, case, sizes, plan, .. } = *self;
+        let flag = target.manifest().error_flag;
+        let values = flag.map(|flag| read_ints(device, plan, flag, u64::MAX)).transpose()?.flatten();
+        let raised = values.is_some_and(|values| values.iter().any(|&value| value != 0));
+        let has_output = plan.buffers.iter().any(|buffer| buffer.role == Role::Output && buffer.tensor.bytes() > 0);
+        let verdict = match flaw {
+            Some(flaw) if raised => both_reject(flaw),
+            None if raised => Failure::new(Kind::Assert, "the kernel raised its error flag on a valid input").into(),
+            Some(_) if self.shortfall.is_some() || !has_output => Verdict::Pass(Checked::default()),
+            Some(flaw) => {
+                Failure::new(Kind::AcceptedInvalid, format!("the kernel accepted an invalid input: {flaw}")).into()
+            }
+            None => {
+                let each_thread: u64 = if effort == Effort::Quick { 1 << 24 } else { 1 << 35 };
+                let budget = each_thread * rayon::current_num_threads() as u64;
+                Comparison { space: &target.space, case, sizes, plan, budget }.run(device)?
+            }
+        };
+        Ok(match (verdict, self.shortfall) {
+            (Verdict::Pass(checked), Some(Shortfall::Budget))
+                if checked.elements == 0 && checked.rejected.is_none() =>
+            {
+                Verdict::Inconclusive("the emulator's budget ran out".into())
+            }
+            (Verdict::Pass(checked), Some(_)) => {
+                Verdict::Pass(Checked { partial: Some("the emulator ran a sample of the blocks".into()), ..checked })
+            }
+            (verdict, _) => verdict,
+        })
+    }
+}

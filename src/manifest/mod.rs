@@ -1,0 +1,219 @@
+//! A manifest binds kernels to an op: how to launch them, and what inputs they promise to handle.
+
+mod launch;
+mod promise;
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::error::{Result, Source};
+use crate::formula::{Form, Formula, No, Written};
+use crate::op::{Declaration, Name, Op, Role, Table, TensorText};
+use crate::tensor::DType;
+
+pub use launch::{Arg, Launch};
+pub use promise::{Layouts, Promise};
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Text {
+    op: Spanned<Form<String, No, Declaration>>,
+    source: Name,
+    #[serde(default)]
+    includes: Vec<String>,
+    #[serde(default)]
+    defines: Vec<String>,
+    #[serde(default)]
+    flags: Vec<String>,
+    #[serde(default)]
+    require: Vec<Written>,
+    dtypes: Option<Spanned<Vec<DType>>>,
+    #[serde(default)]
+    layouts: Vec<Name>,
+    #[serde(default)]
+    indices: Vec<Name>,
+    #[serde(default)]
+    empty: bool,
+    align: Option<Spanned<u64>>,
+    accumulator: Option<DType>,
+    error_flag: Option<Name>,
+    #[serde(default)]
+    types: Table<DType>,
+    #[serde(default, rename = "let")]
+    lets: Table<Written>,
+    #[serde(default)]
+    scratch: Table<TensorText>,
+    #[serde(default)]
+    init: Table<Written>,
+    #[serde(default)]
+    in_place: Table<Name>,
+    launch: Spanned<Vec<launch::Text>>,
+}
+
+/// What nvcc needs to compile a `.cu`.
+#[derive(Debug, Default)]
+pub struct Build {
+    pub includes: Vec<String>,
+    pub defines: Vec<String>,
+    pub flags: Vec<String>,
+}
+
+/// What a writable buffer holds before the first launch.
+#[derive(Clone, Debug, Default)]
+pub enum Init {
+    #[default]
+    Poison,
+    Value(Formula),
+    /// A copy of this input.
+    InPlace(usize),
+}
+
+#[derive(Debug)]
+pub struct Manifest {
+    pub source: Arc<Source>,
+    /// The op, its schema extended and narrowed by the manifest.
+    pub op: Op,
+    /// The op's own constraints are the first this many. The rest are the kernel's.
+    pub op_requires: usize,
+    /// What arguments such as `i32(rows)` say about the variables, in words.
+    pub cast_limits: Vec<String>,
+    /// For each tensor, whether some launch is given it.
+    passed: Vec<bool>,
+    /// The `.cu` or `.ptx`, relative to the manifest.
+    pub code: Name,
+    pub build: Build,
+    pub promise: Promise,
+    accumulator: Option<DType>,
+    /// The scratch buffer that a kernel makes non-zero to reject its input.
+    pub error_flag: Option<usize>,
+    /// One for each tensor.
+    pub init: Vec<Init>,
+    pub launches: Vec<Launch>,
+}
+
+impl Manifest {
+    pub const MAX_BYTES: u64 = 1 << 20;
+
+    /// `find_op` supplies a built-in op by name, or says why it cannot.
+    pub fn parse(source: Source, find_op: impl Fn(&str) -> std::result::Result<Op, String>) -> Result<Self> {
+        let source = Arc::new(source);
+        let text: Text = source.parse_toml()?;
+        let mut op = match text.op.get_ref() {
+            Form::Short(name) => find_op(name).map_err(|why| source.error(text.op.span(), why))?,
+            Form::Table(declaration) => declaration.compile(&source)?,
+            Form::List(never) => match *never {},
+        };
+        let schema = &mut op.schema;
+        let op_requires = schema.requires.len();
+        schema.declare_lets(&text.lets, &source)?;
+        schema.declare_tensors(&text.scratch, Role::Scratch, &source)?;
+        schema.declare_requires(&text.require, &source)?;
+        for (name, &dtype) in &text.types {
+            let index = schema.find_tensor(name, &source)?;
+            let tensor = &mut schema.tensors[index];
+            if tensor.dtype.is_some_and(|own| own.is_float() != dtype.is_float()) {
+                return Err(source.error(name.span(), format!("`{name}` cannot change between integer and float")));
+            }
+            tensor.dtype = Some(dtype);
+        }
+        if text.launch.get_ref().is_empty() {
+            return Err(source.error(text.launch.span(), "a manifest needs at least one `[[launch]]`"));
+        }
+        let launches = text.launch.get_ref().iter().map(|launch| launch.compile(schema, &source));
+        let mut manifest = Self {
+            launches: launches.collect::<Result<_>>()?,
+            error_flag: None,
+            cast_limits: Vec::new(),
+            passed: Vec::new(),
+            init: vec![Init::Poison; schema.tensors.len()],
+            promise: Promise::default(),
+            accumulator: text.accumulator,
+            code: text.source.clone(),
+            build: Build { includes: text.includes.clone(), defines: text.defines.clone(), flags: text.flags.clone() },
+            op,
+            op_requires,
+            source,
+        };
+        let is_passed = |tensor| manifest.leaves().any(|arg| matches!(arg, Arg::Pointer(index) if *index == tensor));
+        manifest.passed = (0..manifest.init.len()).map(is_passed).collect();
+        manifest.read_initial_values(&text)?;
+        manifest.promise = Promise::read(&text, &manifest)?;
+        manifest.narrow_vars(text.empty);
+        manifest.check_outputs_passed(text.launch.span())?;
+        Ok(manifest)
+    }
+
+    /// The type that the kernel sums in.
+    pub fn accumulator(&self, dtype: DType) -> DType {
+        self.accumulator.unwrap_or(if dtype == DType::F64 { dtype } else { DType::F32 })
+    }
+
+    /// Every pointer and scalar that any launch passes.
+    pub fn leaves(&self) -> impl Iterator<Item = &Arg> {
+        self.launches.iter().flat_map(|launch| &launch.args).flat_map(Arg::leaves)
+    }
+
+    pub fn passes(&self, tensor: usize) -> bool {
+        self.passed[tensor]
+    }
+
+    fn read_initial_values(&mut self, text: &Text) -> Result<()> {
+        let (schema, source) = (&self.op.schema, &self.source);
+        let find = |name: &Name, roles: &[Role], wanted: &str| {
+            let index = schema.find_tensor(name, source)?;
+            let fits = roles.contains(&schema.tensors[index].role);
+            fits.then_some(index).ok_or_else(|| source.error(name.span(), format!("`{name}` is not {wanted}")))
+        };
+        if let Some(name) = &text.error_flag {
+            let flag = find(name, &[Role::Scratch], "a scratch buffer")?;
+            self.init[flag] = Init::Value(Formula::standalone("0", &schema.scope)?);
+            self.error_flag = Some(flag);
+        }
+        for (name, value) in &text.init {
+            let index = find(name, &[Role::Output, Role::Scratch], "an output or a scratch buffer")?;
+            self.init[index] = Init::Value(Formula::written(value, source, &schema.scope)?);
+        }
+        for (name, from) in &text.in_place {
+            let (output, input) = (find(name, &[Role::Output], "an output")?, find(from, &[Role::Input], "an input")?);
+            let look = |index: usize| {
+                let tensor = &schema.tensors[index];
+                (tensor.dtype, tensor.shape.iter().map(Formula::to_string).collect::<Vec<_>>())
+            };
+            if look(output) != look(input) {
+                return Err(source.error(from.span(), format!("`{name}` and `{from}` differ in shape or type")));
+            }
+            self.init[output] = Init::InPlace(input);
+        }
+        Ok(())
+    }
+
+    /// Dims are non-empty unless promised otherwise, and `i32(rows)` says that `rows` fits.
+    fn narrow_vars(&mut self, empty: bool) {
+        let casts = self.leaves().filter_map(|arg| match arg {
+            Arg::Scalar(dtype, formula) if !dtype.is_float() => Some((formula.bare_slot()?, dtype.integers())),
+            _ => None,
+        });
+        for (slot, fits) in casts.collect::<Vec<_>>() {
+            if let Some(var) = self.op.schema.vars.get_mut(slot) {
+                self.cast_limits.extend((*fits.end() < var.max).then(|| format!("{} <= {}", var.name, fits.end())));
+                (var.min, var.max) = (var.min.max(*fits.start()), var.max.min(*fits.end()));
+            }
+        }
+        for dim in self.op.schema.vars.iter_mut().filter(|var| var.is_dim && !empty) {
+            dim.min = 1;
+        }
+    }
+
+    fn check_outputs_passed(&self, span: std::ops::Range<usize>) -> Result<()> {
+        let tensors = self.op.schema.tensors.iter().enumerate();
+        let mut outputs = tensors.filter(|(_, tensor)| tensor.role == Role::Output && !tensor.optional);
+        match outputs.find(|(index, _)| !self.passes(*index)) {
+            Some((_, output)) => {
+                Err(self.source.error(span, format!("no launch is given the output `{}`", output.name)))
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! An op: what a kernel should compute. It is data plus a reference, and holds no generator or
+//! shrinker, because those are written once over the declaration.
+
+mod declare;
+mod reference;
+mod schema;
+
+use std::sync::Arc;
+
+use crate::error::{Result, Source};
+
+pub use declare::{Declaration, Name, Table, TensorText};
+pub use reference::{Expected, Inputs, Outputs, Reference, Window, Wrong};
+pub use schema::{Invalid, Role, Schema, Sizes, TensorDecl};
+
+#[derive(Clone, Debug)]
+pub struct Op {
+    pub name: String,
+    /// The exact semantics, in words.
+    pub about: String,
+    pub schema: Schema,
+    pub reference: Option<Reference>,
+}
+
+impl Op {
+    /// Reads a declaration that is a file of its own.
+    pub fn parse(source: Source, reference: Option<Reference>) -> Result<Self> {
+        let declaration: Declaration = source.parse_toml()?;
+        Ok(Self { reference, ..declaration.compile(&Arc::new(source))? })
+    }
+}

@@ -1,0 +1,104 @@
+//! Findings and errors, in the style of a compiler's.
+
+use std::borrow::Cow;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+
+use crate::campaign::Finding;
+use crate::error::Error;
+use crate::target::Target;
+use crate::tensor::Tensor;
+use crate::verdict::Site;
+
+/// A line longer than this is generated, and is not worth quoting.
+const MAX_QUOTED: usize = 2000;
+
+fn render(group: Group) -> String {
+    Renderer::styled().render(&[group])
+}
+
+pub fn error(error: &Error) -> String {
+    let (first, rest) = error.message().split_once('\n').unwrap_or((error.message(), ""));
+    let mut group = Group::with_title(Level::ERROR.primary_title(first));
+    if let Error::Input { place: Some(place), .. } = error {
+        group = match place.text.len() {
+            0..=MAX_QUOTED => group.element(
+                Snippet::source(&place.text)
+                    .path(&place.file)
+                    .line_start(place.line)
+                    .annotation(AnnotationKind::Primary.span(place.span.clone())),
+            ),
+            _ => group.element(Origin::path(&place.file).line(place.line).char_column(place.column)),
+        };
+    }
+    if rest.is_empty() { render(group) } else { format!("{}\n{rest}", render(group)) }
+}
+
+fn quote<'a>(group: Group<'a>, target: &Target, site: &'a Site, kind: AnnotationKind) -> Group<'a> {
+    let line = site.line as usize;
+    match target.source_line(&site.file, site.line).filter(|text| text.len() <= MAX_QUOTED) {
+        Some(text) => {
+            let span =
+                text.len() - text.trim_start().len()..text.trim_end().len().max(text.len() - text.trim_start().len());
+            group.element(
+                Snippet::source(text).path(&site.file).line_start(line).annotation(kind.span(span).label(site.who())),
+            )
+        }
+        None => group.element(Origin::path(&site.file).line(line)).element(Level::NOTE.message(site.who())),
+    }
+}
+
+/// An index tensor that is short enough to show.
+fn short_indices(name: &str, tensor: &Tensor) -> Option<String> {
+    let numel = tensor.layout.numel();
+    let values = (0..numel).map(|flat| tensor.dtype.show(tensor.bits(tensor.layout.offset_of_flat(flat))));
+    (tensor.fill.is_some() && !tensor.dtype.is_float() && (1..=8).contains(&numel))
+        .then(|| format!("{name} = [{}]", values.collect::<Vec<_>>().join(", ")))
+}
+
+fn shell_word(text: &str) -> Cow<'_, str> {
+    shlex::try_quote(text).unwrap_or(Cow::Borrowed("''"))
+}
+
+pub fn finding(target: &Target, finding: &Finding) -> String {
+    let saved = &finding.saved;
+    let (failure, case) = (&saved.finding, &saved.case);
+    let mut group = Group::with_title(Level::ERROR.primary_title(&failure.message).id(failure.kind.to_string()));
+    for (site, kind) in failure.sites.iter().zip([AnnotationKind::Primary, AnnotationKind::Context]) {
+        group = quote(group, target, site, kind);
+    }
+
+    // Parameters at their usual value would bury the few that matter.
+    let mut brief = case.clone();
+    brief
+        .params
+        .retain(|name, value| target.space.schema().vars.iter().any(|var| var.name == *name && var.default != *value));
+    let indices = case.tensors.iter().filter_map(|(name, tensor)| short_indices(name, tensor));
+    let mut lines = vec![format!(
+        "{}: {}",
+        target.name(),
+        [brief.to_string()].into_iter().chain(indices).collect::<Vec<_>>().join(", ")
+    )];
+    lines.extend(failure.notes.iter().cloned().chain(saved.explanation.lines()));
+    if let [failures, runs] = saved.reproduced
+        && failures < runs
+    {
+        lines.push(format!("flaky: it failed in {failures} of {runs} runs"));
+    }
+    lines.extend(
+        saved
+            .explanation
+            .limit()
+            .filter(|_| target.bundle.path.is_some())
+            .map(|limit| format!("if that is the kernel's limit, say so in its manifest: require = [\"{limit}\"]")),
+    );
+    let named = target.is_outside_project() || saved.target != target.stored_name();
+    let flag = if named { format!(" --target {}", shell_word(target.name())) } else { String::new() };
+    match &finding.file {
+        Some(file) => lines.push(format!("replay: warpfuzz replay {}{flag}", shell_word(&file.to_string_lossy()))),
+        None => lines.push(format!("this could not be saved; its case file would be: {}", serde_json::json!(saved))),
+    }
+    // Messages are passed through as they are, and these hold users' text.
+    let printable = |line: String| line.replace(char::is_control, " ");
+    render(group.elements(lines.into_iter().map(|line| Level::NOTE.no_name().message(printable(line)))))
+}

@@ -1,0 +1,118 @@
+//! From what the user typed, or a case file stored, to a target.
+
+use std::path::{Path, PathBuf};
+
+use super::nvcc::{self, Arch};
+use super::{Bundle, Target, signature};
+use crate::error::{Error, Result, Source, unknown};
+use crate::kernels::{self, Builtin};
+use crate::manifest::{Build, Manifest};
+use crate::ptx::Module;
+
+/// The targets that a name, a group or a manifest's path stands for.
+pub fn find(spec: &str, arch: Arch) -> Result<Vec<Target>> {
+    let wanted = spec.trim_end_matches('/').to_lowercase();
+    let named = |builtin: &&Builtin| {
+        builtin.name == wanted || builtin.name.split_once('/').is_some_and(|(group, _)| group == wanted)
+    };
+    let builtins: Vec<&Builtin> = kernels::all().filter(named).collect();
+    let path = Path::new(spec);
+    if !builtins.is_empty() {
+        builtins.into_iter().map(Target::builtin).collect()
+    } else if is_code(path) {
+        Err(Error::input(format!("{spec} is a kernel, and a target is a manifest; `warpfuzz init` writes one")))
+    } else if path.is_file() || has_extension(path, "toml") {
+        Ok(vec![Target::load(path, arch)?])
+    } else {
+        let names = kernels::all().map(|builtin| builtin.name).chain(["known-bugs"]);
+        Err(Error::input(unknown("target", spec, names)))
+    }
+}
+
+pub fn find_one(spec: &str, arch: Arch) -> Result<Target> {
+    let mut found = find(spec, arch)?;
+    let only = found.pop().filter(|_| found.is_empty());
+    only.ok_or_else(|| Error::input(format!("`{spec}` is a group; name one of its members (see `warpfuzz list`)")))
+}
+
+/// The target that a case file names. A case file is data, so it may name only a built-in or a
+/// manifest inside the user's project.
+pub fn find_stored(stored: &str, arch: Arch) -> Result<Target> {
+    if let Some(builtin) = kernels::all().find(|builtin| builtin.name == stored) {
+        return Target::builtin(builtin);
+    }
+    let root = project_root();
+    match root.join(stored).canonicalize() {
+        Ok(path) if path.starts_with(&root) => {
+            let here = std::env::current_dir().unwrap_or_default();
+            Target::load(path.strip_prefix(here).unwrap_or(&path), arch)
+        }
+        Ok(_) => Err(Error::input(format!(
+            "its target {stored} lies outside this project; name it with --target if you trust it"
+        ))),
+        Err(_) => Err(Error::input(format!(
+            "its target {stored} is neither built in nor in this project; name one with --target"
+        ))),
+    }
+}
+
+/// The enclosing git checkout, or else the working directory.
+fn project_root() -> PathBuf {
+    let here = std::env::current_dir().unwrap_or_default();
+    here.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&here).into()
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+}
+
+pub fn is_code(path: &Path) -> bool {
+    ["cu", "cuh", "ptx"].iter().any(|extension| has_extension(path, extension))
+}
+
+/// The PTX of a `.ptx` or a `.cu`. The build's paths start from `folder`.
+pub fn read_code(path: &Path, folder: &Path, build: &Build, arch: Arch) -> Result<Source> {
+    if has_extension(path, "ptx") {
+        Source::read(path, Module::MAX_BYTES)
+    } else {
+        nvcc::compile(path, folder, build, &[], arch)
+    }
+}
+
+impl Target {
+    pub fn builtin(builtin: &Builtin) -> Result<Self> {
+        let manifest = Source::new(format!("{}/launch.toml", builtin.name), builtin.manifest);
+        let ptx = Source::new(builtin.source.0.replace(".cu", ".ptx"), builtin.ptx);
+        Self::new(Bundle { name: builtin.name.into(), path: None, manifest, ptx })
+    }
+
+    fn load(path: &Path, arch: Arch) -> Result<Self> {
+        let source = Source::read(path, Manifest::MAX_BYTES)?;
+        let manifest = Manifest::parse(source.clone(), kernels::op)?;
+        let folder = path.with_file_name("");
+        let code = folder.join(manifest.code.get_ref());
+        if let Err(cause) = std::fs::File::open(&code) {
+            return Err(source.error(manifest.code.span(), format!("cannot read {}: {cause}", code.display())));
+        } else if !is_code(&code) {
+            return Err(source.error(manifest.code.span(), "`source` must be a .cu, .cuh or .ptx file"));
+        }
+        let mut ptx = read_code(&code, &folder, &manifest.build, arch)?;
+        let missing = signature::missing_instances(&manifest, &Module::parse(&ptx)?);
+        if !missing.is_empty() && !has_extension(&code, "ptx") {
+            ptx = nvcc::compile(&code, &folder, &manifest.build, &missing, arch)?;
+        }
+        Self::new(Bundle { name: path.display().to_string(), path: Some(path.into()), manifest: source, ptx })
+    }
+
+    /// How case files name this target: a manifest by its path within the project.
+    pub fn stored_name(&self) -> String {
+        let full = self.bundle.path.as_ref().and_then(|path| path.canonicalize().ok());
+        let shown = |full: PathBuf| full.strip_prefix(project_root()).unwrap_or(&full).display().to_string();
+        full.map_or_else(|| self.name().into(), shown)
+    }
+
+    /// Whether `replay` would refuse to load it unless the user named it.
+    pub fn is_outside_project(&self) -> bool {
+        Path::new(&self.stored_name()).is_absolute()
+    }
+}

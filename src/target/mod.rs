@@ -1,0 +1,112 @@
+//! A target: a manifest together with the PTX that it launches.
+
+mod find;
+pub mod nvcc;
+mod plan;
+mod signature;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::case::Case;
+use crate::error::{Result, Source};
+use crate::kernels;
+use crate::manifest::Manifest;
+use crate::op::TensorDecl;
+use crate::ptx::{Module, Operand};
+use crate::space::Space;
+
+pub use find::{find, find_one, find_stored, is_code, read_code};
+pub use nvcc::Arch;
+pub use plan::{Buffer, Call, Plan, distance_from};
+
+/// All that a worker needs to rebuild a target, so that an edit in mid-campaign changes nothing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bundle {
+    pub name: String,
+    /// The manifest's path; `None` for a built-in.
+    pub path: Option<PathBuf>,
+    pub manifest: Source,
+    pub ptx: Source,
+}
+
+#[derive(Debug)]
+pub struct Target {
+    pub bundle: Bundle,
+    pub space: Space,
+    pub module: Module,
+    /// For each promised dtype and each launch, a position in the module's functions.
+    entries: Vec<Vec<usize>>,
+}
+
+impl Target {
+    pub fn new(bundle: Bundle) -> Result<Self> {
+        let manifest = Manifest::parse(bundle.manifest.clone(), kernels::op)?;
+        let module = Module::parse(&bundle.ptx)?;
+        let entries = signature::bind(&manifest, &module)?;
+        let bodies = entries.iter().flatten().filter_map(|&entry| module.functions[entry].body.as_ref());
+        let compared = bodies.flatten().filter(|instruction| instruction.opcode == "setp");
+        let constants = compared.flat_map(|instruction| &instruction.operands).filter_map(|operand| match operand {
+            Operand::Int(value) => Some(value.unsigned_abs()),
+            _ => None,
+        });
+        let space = Space::new(manifest, constants)?;
+        Ok(Self { bundle, space, module, entries })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.bundle.name
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.space.manifest
+    }
+
+    /// How the manifest narrows its op.
+    pub fn limits(&self) -> Vec<String> {
+        let manifest = self.manifest();
+        let own = self.space.schema().requires[manifest.op_requires..].iter().map(ToString::to_string);
+        own.chain(manifest.cast_limits.iter().cloned()).collect()
+    }
+
+    /// The most elements that one of the case's buffers really holds.
+    pub fn largest_buffer(&self, case: &Case) -> u64 {
+        let schema = self.space.schema();
+        let Ok(sizes) = schema.measure(&self.space.vars_of(case), case.dtype, &[]) else { return 0 };
+        let held =
+            |decl: &TensorDecl| case.tensors.get(&decl.name).map_or(sizes.numel(decl), |tensor| tensor.layout.stored());
+        let passed = schema.tensors.iter().enumerate().filter(|(index, _)| self.manifest().passes(*index));
+        passed.map(|(_, decl)| held(decl)).max().unwrap_or(0)
+    }
+
+    /// The kernels that it launches, as positions in the module's functions.
+    pub fn entries(&self) -> impl Iterator<Item = usize> + use<> {
+        self.entries.iter().flatten().copied().collect::<std::collections::BTreeSet<_>>().into_iter()
+    }
+
+    /// The folder that the manifest's paths start from.
+    fn folder(&self) -> Option<&Path> {
+        self.bundle.path.as_deref()?.parent()
+    }
+
+    /// How findings name a file that the PTX's line information mentions.
+    pub fn source_name(&self, recorded: &str) -> String {
+        let recorded = Path::new(recorded);
+        let short = match self.folder() {
+            None => recorded.file_name().map(Path::new),
+            Some(folder) => folder.join(".").canonicalize().ok().and_then(|folder| recorded.strip_prefix(folder).ok()),
+        };
+        short.unwrap_or(recorded).display().to_string()
+    }
+
+    /// The text of a line that a finding points at.
+    pub fn source_line(&self, file: &str, line: u32) -> Option<String> {
+        let text = match self.folder() {
+            _ if file == self.module.name => self.bundle.ptx.text.clone(),
+            None => kernels::source(file)?.into(),
+            Some(folder) => Source::read(&folder.join(file), Module::MAX_BYTES).ok()?.text,
+        };
+        text.lines().nth(line.checked_sub(1)? as usize).map(String::from)
+    }
+}

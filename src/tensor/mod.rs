@@ -1,0 +1,101 @@
+//! Tensors as functions: a dtype, a layout and a rule that yields each element on demand.
+
+mod dtype;
+mod fill;
+mod layout;
+mod poison;
+
+use std::ops::Range;
+
+use ndarray::Array1;
+use serde::{Deserialize, Serialize};
+
+pub use dtype::DType;
+pub use fill::{Fill, mix};
+pub use layout::{Layout, MAX_RANK, Style, unravel};
+pub use poison::Poison;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tensor {
+    pub dtype: DType,
+    pub layout: Layout,
+    /// Outputs have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fill: Option<Fill>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patches: Vec<Patch>,
+}
+
+/// One element that differs from the fill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Patch {
+    /// Storage offset.
+    pub at: u64,
+    pub value: i64,
+}
+
+impl Tensor {
+    pub const MAX_PATCHES: usize = 16;
+
+    pub fn new(dtype: DType, layout: Layout, fill: Option<Fill>) -> Self {
+        Self { dtype, layout, fill, patches: Vec::new() }
+    }
+
+    /// Bytes from the first element to the end of the last.
+    pub fn bytes(&self) -> u64 {
+        self.layout.span() * self.dtype.size()
+    }
+
+    /// The bits at a storage offset; zero where there is no fill.
+    #[inline]
+    pub fn bits(&self, offset: u64) -> u64 {
+        match self.patches.iter().find(|patch| patch.at == offset) {
+            Some(patch) => self.dtype.encode_int(patch.value),
+            None => self.fill.as_ref().map_or(0, |fill| fill.bits(self.dtype, offset)),
+        }
+    }
+
+    #[inline]
+    pub fn real(&self, index: &[u64]) -> f64 {
+        self.dtype.decode(self.bits(self.layout.offset_of(index)))
+    }
+
+    #[inline]
+    pub fn int(&self, index: &[u64]) -> i64 {
+        self.dtype.decode_int(self.bits(self.layout.offset_of(index)))
+    }
+
+    /// `self[outer..., range]`: a stretch of the last axis.
+    pub fn line(&self, outer: &[u64], range: Range<u64>) -> Array1<f64> {
+        let start = self.layout.offset_of(outer);
+        let stride = self.layout.strides.last().copied().unwrap_or(0);
+        range.map(|i| self.dtype.decode(self.bits(start + i * stride))).collect()
+    }
+
+    /// The same tensor with literal data, laid out as `layout`. `source` maps each new index to
+    /// the index whose value it takes.
+    pub fn copied(&self, layout: Layout, source: impl Fn(&mut [u64])) -> Self {
+        let mut bits = vec![0; layout.span().max(1) as usize];
+        for flat in 0..layout.numel() {
+            let index = &mut unravel(flat, &layout.shape)[..layout.shape.len()];
+            let to = layout.offset_of(index);
+            source(index);
+            bits[to as usize] = self.bits(self.layout.offset_of(index));
+        }
+        Self::new(self.dtype, layout, Some(Fill::literal(self.dtype, bits)))
+    }
+
+    /// Checks what a file could get wrong, so that no other method has to.
+    pub fn validate(&self) -> Result<(), String> {
+        self.layout.validate()?;
+        if self.patches.len() > Self::MAX_PATCHES {
+            return Err(format!("it has more than {} patches", Self::MAX_PATCHES));
+        }
+        if let Some(patch) = self.patches.iter().find(|patch| !self.layout.contains(patch.at)) {
+            return Err(format!("the patch at {} is not on an element", patch.at));
+        }
+        self.fill.as_ref().map_or(Ok(()), |fill| fill.validate(self.dtype))
+    }
+}

@@ -1,0 +1,80 @@
+//! The worker's side.
+
+use std::io::{BufRead, BufReader};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::parent_id;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{DeviceId, Greeting, Reply, Request, send};
+use crate::cuda::Gpu;
+use crate::device::{Device, DeviceInfo, Opened};
+use crate::emu::{self, Emulator};
+use crate::error::{Error, Result};
+use crate::judge::judge;
+use crate::target::Target;
+
+/// Answers requests until the parent goes away or the device is spent.
+pub fn serve() -> ! {
+    // The end of the socket shows only between cases, and a parent may be killed in mid-case.
+    let parent = parent_id();
+    std::thread::spawn(move || {
+        while parent_id() == parent {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        leave(1)
+    });
+    leave(answer().is_err().into())
+}
+
+/// Skips the exit handlers, for CUDA's would wait for a kernel that may never end.
+fn leave(status: i32) -> ! {
+    signal_hook::low_level::exit(status)
+}
+
+fn open(id: DeviceId) -> Opened<(Box<dyn Device>, DeviceInfo)> {
+    Ok(match id {
+        DeviceId::Cuda(ordinal) => Gpu::open(ordinal)?.map(|(gpu, info)| (Box::new(gpu) as _, info)),
+        DeviceId::Emulator => {
+            let info =
+                DeviceInfo { name: "PTX emulator".into(), driver: None, capability: None, free_memory: emu::MEMORY };
+            Ok((Box::new(Emulator::default()), info))
+        }
+    })
+}
+
+/// A panic is our own bug, and must reach the user as that.
+fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Err(Error::harness(format!("a bug in warpfuzz: {}", message.unwrap_or("a panic"))))
+    })
+}
+
+fn answer() -> std::io::Result<()> {
+    let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    let mut lines = BufReader::new(&socket).lines();
+    let id: DeviceId = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
+    let mut device = None;
+    let greeting: Greeting = guarded(|| open(id)).map(|opened| opened.map(|opened| device.insert(opened).1.clone()));
+    send(&socket, &greeting)?;
+    let Some((mut device, _)) = device else { return Ok(()) };
+
+    let mut targets: Vec<Arc<Target>> = Vec::new();
+    for line in lines {
+        let Request { load, target, case, options } = serde_json::from_str(&line?)?;
+        let outcome = guarded(|| {
+            targets.extend(load.map(Target::new).transpose()?.map(Arc::new));
+            judge(device.as_mut(), &targets[target], &case, options)
+        });
+        let spent = device.is_spent() || matches!(outcome, Err(Error::Harness(_)));
+        send(&socket, &Reply { outcome, spent })?;
+        if spent {
+            // Dropping the device could wait for a kernel that is still running.
+            leave(0);
+        }
+    }
+    Ok(())
+}

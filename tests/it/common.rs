@@ -1,0 +1,98 @@
+//! Running the command in a folder of its own.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A GPU machine may have the executables but no cargo, so `WARPFUZZ_BIN` can name the binary.
+pub fn binary() -> PathBuf {
+    std::env::var_os("WARPFUZZ_BIN").map_or(env!("CARGO_BIN_EXE_warpfuzz").into(), PathBuf::from)
+}
+
+/// A path in the repository, which is the working directory of every test.
+pub fn repository(path: &str) -> PathBuf {
+    std::env::current_dir().unwrap().join(path)
+}
+
+pub struct Project(TempDir);
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Project {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// The files in a folder and below it, relative to the project.
+    pub fn files(&self, folder: &str) -> Vec<String> {
+        let entries = walkdir::WalkDir::new(self.path(folder)).sort_by_file_name().into_iter().flatten();
+        let files = entries.filter(|entry| entry.file_type().is_file());
+        files.map(|entry| entry.path().strip_prefix(self.0.path()).unwrap().display().to_string()).collect()
+    }
+
+    /// `args` are split as a shell would.
+    pub fn command(&self, args: &str) -> Command {
+        let mut command = Command::new(binary());
+        command.args(shlex::split(args).unwrap()).current_dir(self.0.path()).env("XDG_CACHE_HOME", self.path("cache"));
+        command
+    }
+
+    pub fn run(&self, args: &str) -> Ran {
+        self.command(args).output().unwrap().into()
+    }
+}
+
+impl From<std::process::Output> for Ran {
+    fn from(output: std::process::Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { status: output.status.code().unwrap_or(-1), out: text(output.stdout), err: text(output.stderr) }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "\n{}\n{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.out.contains(text) || self.err.contains(text), "no {text:?} in\n{}\n{}", self.out, self.err);
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap()
+    }
+
+    /// The first target of the JSON document.
+    pub fn target(&self) -> Value {
+        self.json()["targets"][0].clone()
+    }
+
+    pub fn findings(&self) -> Vec<Value> {
+        self.target()["findings"].as_array().unwrap().clone()
+    }
+}
