@@ -1,0 +1,1 @@
+//! The walk-through and the manifests in `examples/`.

@@ -1,0 +1,1 @@
+//! Users' own kernels: manifests, nvcc, `init`, tensor files and Python references.
