@@ -3,6 +3,8 @@
 mod arena;
 mod driver;
 mod region;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::ops::Range;

@@ -2,5 +2,8 @@
 
 mod common;
 
+mod conformance;
 mod examples;
+mod known_bugs;
 mod manifests;
+mod mishaps;
