@@ -3,6 +3,7 @@
 #
 # A driver refuses PTX newer than itself, so this needs nvcc 12.0 (set NVCC if it is not on PATH).
 # The first lines record the sources' hashes, which lets `cargo test` notice stale PTX without nvcc.
+# A source that needs more than compute_60 says so in a line such as `// arch: compute_80`.
 set -euo pipefail
 nvcc=${NVCC:-nvcc}
 "$nvcc" --version | grep -q 'release 12\.0' || { echo "error: $nvcc is not nvcc 12.0" >&2; exit 1; }
@@ -16,7 +17,8 @@ fi
 for source in "$@"; do (
     cd "$(dirname "$source")"
     name=$(basename "$source" .cu)
-    ptx=$("$nvcc" -ptx -lineinfo -std=c++17 -arch=compute_60 "$name.cu" -o /dev/stdout)
+    arch=$(sed -n 's|^// arch: ||p' "$name.cu")
+    ptx=$("$nvcc" -ptx -lineinfo -std=c++17 -arch="${arch:-compute_60}" "$name.cu" -o /dev/stdout)
     {
         "$nvcc" -MM -std=c++17 "$name.cu" | tr ' ' '\n' | grep -E '^[^/].*\.cuh?$' | sort -u |
             xargs sha256sum | sed 's|^|// source |'

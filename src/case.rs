@@ -30,6 +30,15 @@ pub struct Placement {
     pub poison: Poison,
 }
 
+impl Placement {
+    /// Between them these guard both ends exactly and use every poison.
+    pub const VARIED: [Self; 3] = [
+        Self { flush: Side::End, poison: Poison::Nan },
+        Self { flush: Side::Start, poison: Poison::Large },
+        Self { flush: Side::End, poison: Poison::Negative },
+    ];
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Side {

@@ -64,9 +64,24 @@ pub enum Shortfall {
     Budget,
 }
 
+/// What a run reached of a target's kernels: a digit for each instruction, in an order that
+/// `emu::coverage` knows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reached(pub String);
+
 pub trait Device: Readback {
     /// Prepares the buffers, runs the launches and checks memory. The outputs can then be read.
     fn run(&mut self, target: &Arc<Target>, plan: &Plan, guards: Guards, effort: Effort) -> Result<Run>;
+
+    /// What the runs since the last call reached, if the device can tell.
+    fn take_reached(&mut self, _target: &Arc<Target>) -> Option<Reached> {
+        None
+    }
+
+    /// Whether two runs of one case must give one result.
+    fn is_deterministic(&self) -> bool {
+        false
+    }
 
     /// Whether the last run left the device unusable in this process.
     fn is_spent(&self) -> bool {
@@ -84,6 +99,10 @@ impl<T> Default for PerTarget<T> {
 }
 
 impl<T> PerTarget<T> {
+    pub fn get(&mut self, target: &Arc<Target>) -> Option<&mut T> {
+        self.0.iter_mut().find(|(own, _)| Arc::ptr_eq(own, target)).map(|(_, made)| made)
+    }
+
     pub fn get_or_make(&mut self, target: &Arc<Target>, make: impl FnOnce() -> Result<T>) -> Result<&mut T> {
         let known = self.0.iter().position(|(own, _)| Arc::ptr_eq(own, target));
         if known.is_none() {

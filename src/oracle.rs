@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::case::Case;
-use crate::device::{DeviceInfo, Effort, Guards};
+use crate::device::{DeviceInfo, Effort, Guards, Reached};
 use crate::error::{Error, Result};
 use crate::judge::{Options, Outcome};
 use crate::shrink::halved;
@@ -19,6 +19,10 @@ const ATTEMPTS: usize = 6;
 const GPU_HEADROOM: u64 = 3 << 30;
 /// Even one GPU thread does this much work within the timeout.
 const SERIAL_WORK: u64 = 1 << 20;
+/// A command that runs fewer cases than this is over before a spare worker would be of use.
+const SPARE_AFTER: u64 = 4;
+
+const ONLY_EMULATED: &str = "the emulator's checkers saw this; it did not show on the GPU";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DeviceChoice {
@@ -35,6 +39,8 @@ pub struct Backend {
     pub max_memory: u64,
     /// The one guard mode that the user asked for, if any.
     pub only_guards: Option<Guards>,
+    /// On a GPU, the emulator only says where a failure is, and finds none of its own.
+    pub gpu_only: bool,
     pub interrupt: Arc<AtomicBool>,
     /// The worker that found the device.
     first: Mutex<Option<Worker>>,
@@ -58,6 +64,7 @@ impl Backend {
                     no_gpu: None,
                     max_memory,
                     only_guards: None,
+                    gpu_only: false,
                     interrupt,
                     first: Mutex::new(Some(worker)),
                 })
@@ -72,6 +79,11 @@ impl Backend {
 
     pub fn is_gpu(&self) -> bool {
         self.id != DeviceId::Emulator
+    }
+
+    /// Whether the emulator's checkers look at cases beside the GPU. A race seldom shows on one.
+    pub fn has_checkers_beside(&self) -> bool {
+        self.is_gpu() && !self.gpu_only
     }
 
     pub fn arch(&self) -> Arch {
@@ -113,8 +125,18 @@ fn retrying<T>(mut attempt: impl FnMut() -> Result<std::result::Result<T, Lost>>
 
 pub struct Answer {
     pub verdict: Verdict,
-    /// It cost a GPU worker.
-    pub faulted: bool,
+    /// What it cost in GPU faults. A timeout counts as several, for it also holds the GPU.
+    pub faults: u32,
+    /// What the emulator ran of the kernels.
+    pub reached: Option<Reached>,
+    /// The device is a GPU, but the verdict is the emulator's.
+    pub emulated: bool,
+}
+
+impl From<Verdict> for Answer {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, faults: 0, reached: None, emulated: false }
+    }
 }
 
 /// A worker that is replaced whenever it is lost.
@@ -123,31 +145,31 @@ struct Seat {
     worker: Option<Worker>,
     /// Starting CUDA takes a third of a second, so the next worker starts ahead of need.
     spare: Option<Worker>,
+    asked: u64,
 }
 
 impl Seat {
-    fn ask(
-        &mut self,
-        backend: &Backend,
-        target: &Arc<Target>,
-        case: &Case,
-        options: Options,
-    ) -> Result<(Outcome, bool)> {
+    fn ask(&mut self, backend: &Backend, target: &Arc<Target>, case: &Case, options: Options) -> Result<Reply> {
         let patience = Duration::from_secs(if options.effort == Effort::Quick { 120 } else { 900 });
+        self.asked += 1;
         let reply = retrying(|| {
             let spawn = || Worker::spawn(self.id, backend.interrupt.clone());
             let mut worker = self.worker.take().or_else(|| self.spare.take()).map_or_else(spawn, Ok)?;
-            if self.spare.is_none() && self.id != DeviceId::Emulator {
+            if self.spare.is_none() && self.id != DeviceId::Emulator && self.asked > SPARE_AFTER {
                 self.spare = Some(spawn()?);
             }
             let reply = worker.check(target, case, options, patience);
             self.worker = Some(worker).filter(|_| matches!(reply, Ok(Reply { spent: false, .. })));
             Ok(reply)
         })?;
-        match reply {
-            Some(Reply { outcome, spent }) => Ok((outcome?, spent)),
-            None => Ok((Outcome::Verdict(Verdict::Skip("interrupted".into())), false)),
-        }
+        let interrupted = || Ok(Outcome::Verdict(Verdict::Skip("interrupted".into())));
+        Ok(reply.unwrap_or_else(|| Reply { outcome: interrupted(), reached: None, spent: false }))
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.worker.iter_mut().chain(&mut self.spare).for_each(Worker::kill);
     }
 }
 
@@ -160,7 +182,7 @@ pub struct Oracle<'a> {
 impl<'a> Oracle<'a> {
     pub fn new(backend: &'a Backend) -> Self {
         let first = backend.first.lock().ok().and_then(|mut first| first.take());
-        let seat = |id, worker| Seat { id, worker, spare: None };
+        let seat = |id, worker| Seat { id, worker, spare: None, asked: 0 };
         Self { backend, device: seat(backend.id, first), emulator: seat(DeviceId::Emulator, None) }
     }
 
@@ -169,46 +191,59 @@ impl<'a> Oracle<'a> {
         self.device.worker = None;
     }
 
+    /// The device's own verdict.
     pub fn check(&mut self, target: &Arc<Target>, case: &Case, guards: Guards, effort: Effort) -> Result<Answer> {
         let options =
             Options { guards: self.backend.only_guards.unwrap_or(guards), effort, max_memory: self.backend.max_memory };
-        let (outcome, faulted) = self.device.ask(self.backend, target, case, options)?;
-        let verdict = match outcome {
-            Outcome::Verdict(verdict) => verdict,
-            Outcome::TimedOut(after) => self.judge_timeout(target, case, options, after)?,
+        let Reply { outcome, reached, spent } = self.device.ask(self.backend, target, case, options)?;
+        let (verdict, faults) = match outcome? {
+            Outcome::Verdict(verdict) => (verdict, u32::from(spent)),
+            Outcome::TimedOut(after) => (self.judge_timeout(target, case, options, after)?, 4),
         };
-        Ok(Answer {
-            faulted,
-            verdict: match verdict {
-                Verdict::Fail(failure) if self.backend.is_gpu() => self.locate(target, case, *failure).into(),
-                other => other,
-            },
-        })
+        let verdict = match verdict {
+            Verdict::Fail(failure) if self.backend.is_gpu() => self.locate(target, case, *failure).into(),
+            other => other,
+        };
+        Ok(Answer { verdict, faults, reached, emulated: false })
+    }
+
+    /// The verdict on a case that the user asked about: the device's, and then the checkers'.
+    pub fn examine(&mut self, target: &Arc<Target>, case: &Case) -> Result<Answer> {
+        let answer = self.check(target, case, Guards::Unmapped, Effort::Thorough)?;
+        let goes_on = matches!(answer.verdict, Verdict::Pass(_)) && self.backend.has_checkers_beside();
+        let beside = goes_on.then(|| self.run_checkers(target, case)).flatten();
+        Ok(beside.filter(|beside| beside.verdict.failure().is_some()).unwrap_or(answer))
+    }
+
+    /// Beside a GPU: a failure only if one of the emulator's checkers saw it happen. Values are
+    /// the GPU's to judge.
+    pub fn run_checkers(&mut self, target: &Arc<Target>, case: &Case) -> Option<Answer> {
+        let mut answer = self.emulate(target, case)?;
+        answer.verdict = match answer.verdict {
+            Verdict::Fail(failure) if failure.sites.is_empty() => Verdict::Inconclusive(failure.message),
+            Verdict::Fail(failure) => failure.note(ONLY_EMULATED).into(),
+            other => other,
+        };
+        Some(answer)
     }
 
     /// The emulator's verdict, unless it cannot run this kernel.
-    pub fn emulate(&mut self, target: &Arc<Target>, case: &Case) -> Option<Verdict> {
+    pub fn emulate(&mut self, target: &Arc<Target>, case: &Case) -> Option<Answer> {
         let options = Options { guards: Guards::Unmapped, effort: Effort::Quick, max_memory: self.backend.max_memory };
-        match self.emulator.ask(self.backend, target, case, options) {
-            Ok((Outcome::Verdict(verdict), _)) => Some(verdict),
+        match self.emulator.ask(self.backend, target, case, options).ok()? {
+            Reply { outcome: Ok(Outcome::Verdict(verdict)), reached, .. } => {
+                Some(Answer { verdict, faults: 0, reached, emulated: self.backend.is_gpu() })
+            }
             _ => None,
         }
     }
 
     /// A GPU says that something went wrong, and the emulator can often say what and where.
     fn locate(&mut self, target: &Arc<Target>, case: &Case, seen: Failure) -> Failure {
-        let could_explain = |found: &Failure| match seen.kind {
-            Kind::Mismatch
-            | Kind::Unwritten
-            | Kind::OutOfBounds
-            | Kind::InputModified
-            | Kind::AcceptedInvalid
-            | Kind::Crash => true,
-            Kind::Hang => matches!(found.kind, Kind::Hang | Kind::Barrier),
-            kind => kind == found.kind,
-        };
-        match self.emulate(target, case) {
-            Some(Verdict::Fail(found)) if !found.sites.is_empty() && could_explain(&found) => {
+        // A bad read can end in almost anything, even in a loop over poison that outlasts the timeout.
+        let is_specific = matches!(seen.kind, Kind::Misaligned | Kind::Launch | Kind::Assert);
+        match self.emulate(target, case).map(|answer| answer.verdict) {
+            Some(Verdict::Fail(found)) if !found.sites.is_empty() && (!is_specific || found.kind == seen.kind) => {
                 found.note(format!("the emulator supplied the place; the GPU showed: {}", seen.message))
             }
             _ => seen,
@@ -233,10 +268,8 @@ impl<'a> Oracle<'a> {
             // The first run pays for the worker's start and its mappings, so the second is timed.
             let options = Options { effort: Effort::Quick, ..options };
             let mut passes = || {
-                Ok(matches!(
-                    self.device.ask(self.backend, target, &half, options)?,
-                    (Outcome::Verdict(Verdict::Pass(_)), _)
-                ))
+                let outcome = self.device.ask(self.backend, target, &half, options)?.outcome?;
+                Ok(matches!(outcome, Outcome::Verdict(Verdict::Pass(_))))
             };
             if passes()? {
                 let start = Instant::now();

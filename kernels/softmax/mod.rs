@@ -22,7 +22,8 @@ fn softmax(inputs: &Inputs, window: &Window) -> Array1<Expected> {
         let in_sum = inherited + 6.0 * x.len() as f64;
         Zip::from(&x).and(&exps).map_collect(|&x, &exp| {
             let value = exp / sum;
-            Expected::Real { value, bound: value * u * (roundings(x) + in_sum + 4.0) }
+            // A bound that underflowed to 0 would ask for an exact match.
+            Expected::Real { value, bound: (value * u * (roundings(x) + in_sum + 4.0)).max(f64::MIN_POSITIVE) }
         })
     })
 }

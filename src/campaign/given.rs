@@ -4,18 +4,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::triage::Triage;
+use super::triage::{Lead, Triage};
 use super::{Event, Listener, Summary, keep};
-use crate::case::{Case, Placement, Side};
+use crate::case::{Case, Placement};
 use crate::device::{Effort, Guards};
 use crate::error::{Error, Result, unknown};
 use crate::formula::{Formula, Scope};
 use crate::generate::plain_fill;
 use crate::op::{Invalid, Role, TensorDecl};
-use crate::oracle::{Backend, Oracle};
+use crate::oracle::{Answer, Backend, Oracle};
 use crate::space::{Refusal, Space};
 use crate::target::Target;
-use crate::tensor::{DType, Fill, Layout, Patch, Poison, Tensor, mix};
+use crate::tensor::{DType, Fill, Layout, Patch, Tensor, mix};
 use crate::verdict::Verdict;
 
 /// Checks the case. If it fails, shrinks, explains and saves it.
@@ -27,13 +27,13 @@ pub fn check(
     listener: Listener,
 ) -> Result<Summary> {
     let (mut oracle, mut summary) = (Oracle::new(backend), Summary::default());
-    let mut verdict = oracle.check(target, &case, Guards::Unmapped, Effort::Thorough)?.verdict;
+    let Answer { mut verdict, mut emulated, .. } = oracle.examine(target, &case)?;
     // On a GPU one run guards only one end of each buffer exactly, and one poison has blind spots.
-    for (flush, poison) in [(Side::Start, Poison::Large), (Side::End, Poison::Negative)] {
+    for placement in Placement::VARIED.into_iter().skip(1) {
         if backend.is_gpu() && matches!(verdict, Verdict::Pass(_)) {
-            let other = Case { placement: Placement { flush, poison }, ..case.clone() };
+            let other = Case { placement, ..case.clone() };
             if let failed @ Verdict::Fail(_) = oracle.check(target, &other, Guards::Unmapped, Effort::Quick)?.verdict {
-                (case, verdict) = (other, failed);
+                (case, verdict, emulated) = (other, failed, false);
             }
         }
     }
@@ -42,7 +42,8 @@ pub fn check(
     if let Verdict::Fail(failure) = verdict {
         let start = Instant::now();
         listener(Event::Shrinking { target, failure: &failure });
-        let saved = Triage::new(&mut oracle, target, Vec::new()).run(case, *failure, Effort::Thorough)?;
+        let lead = Lead { case, failure: *failure, effort: Effort::Thorough, emulated };
+        let saved = Triage::new(&mut oracle, target, Vec::new()).run(lead)?;
         let saved = saved.ok_or_else(|| Error::harness("the timeout did not repeat"))?;
         let (finding, unsaved) = keep(&mut oracle, target, saved, corpus, start);
         listener(Event::Found { target, finding: &finding });

@@ -6,6 +6,7 @@ mod replay;
 mod schedule;
 mod search;
 mod summary;
+mod symptoms;
 mod triage;
 
 use std::path::Path;
@@ -13,7 +14,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::corpus::{self, Saved};
-use crate::device::{Effort, Guards};
 use crate::error::Error;
 use crate::oracle::Oracle;
 use crate::target::Target;
@@ -57,12 +57,8 @@ fn keep(
     since: Instant,
 ) -> (Finding, Option<Error>) {
     let still_fails = |old: &Saved| {
-        let mut fails = || {
-            oracle
-                .check(target, &old.case, Guards::Unmapped, Effort::Quick)
-                .is_ok_and(|answer| answer.verdict.failure().is_some())
-        };
-        old.case == saved.case || fails()
+        old.case == saved.case
+            || oracle.examine(target, &old.case).is_ok_and(|answer| answer.verdict.failure().is_some())
     };
     let stored = corpus::store(corpus, &saved, still_fails);
     let finding =

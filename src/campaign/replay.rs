@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::triage::Triage;
+use super::triage::{Lead, Triage};
 use super::{Event, Finding, Listener, Summary};
 use crate::corpus::{self, Saved};
 use crate::device::{Effort, Guards};
 use crate::error::{Error, Result};
-use crate::oracle::{Backend, Oracle};
+use crate::oracle::{Answer, Backend, Oracle};
 use crate::shrink::Explanation;
 use crate::target::{self, Target};
-use crate::verdict::{Failure, Verdict};
+use crate::verdict::Verdict;
 
 struct Replayer<'a> {
     oracle: Oracle<'a>,
@@ -65,8 +65,8 @@ impl<'a> Replayer<'a> {
         None
     }
 
-    /// The target that judged the case, and the failure if there was one.
-    fn judge(&mut self, file: &Path, saved: &Saved) -> Result<(Arc<Target>, Option<Failure>)> {
+    /// The target that judged the case, and its answer.
+    fn judge(&mut self, file: &Path, saved: &Saved) -> Result<(Arc<Target>, Answer)> {
         let find = || target::find_stored(&saved.target, self.oracle.backend.arch()).map(Arc::new);
         let target = self
             .named
@@ -75,16 +75,15 @@ impl<'a> Replayer<'a> {
         let is_gpu = self.oracle.backend.is_gpu();
         // A case that failed only now and then gets as many chances as it took.
         let runs = if is_gpu && saved.reproduced[0] < saved.reproduced[1] { saved.reproduced[1].min(20) } else { 1 };
-        let mut verdict = Verdict::Skip("it was not run".into());
-        for _ in 0..runs {
-            verdict = self.oracle.check(&target, &saved.case, Guards::Unmapped, Effort::Thorough)?.verdict;
-            if !matches!(verdict, Verdict::Pass(_)) {
-                break;
+        let mut answer = self.oracle.examine(&target, &saved.case)?;
+        for _ in 1..runs {
+            if matches!(answer.verdict, Verdict::Pass(_)) {
+                answer = self.oracle.examine(&target, &saved.case)?;
             }
         }
-        self.summary.of(&target).count(&saved.case, &verdict, self.oracle.backend.guards(Guards::Unmapped));
-        (self.listener)(Event::Judged { subject: &file.display().to_string(), verdict: &verdict });
-        Ok((target, verdict.failure().cloned()))
+        self.summary.of(&target).count(&saved.case, &answer.verdict, self.oracle.backend.guards(Guards::Unmapped));
+        (self.listener)(Event::Judged { subject: &file.display().to_string(), verdict: &answer.verdict });
+        Ok((target, answer))
     }
 
     fn found(&mut self, target: &Arc<Target>, finding: Finding) {
@@ -97,14 +96,14 @@ impl<'a> Replayer<'a> {
         if in_folder && self.named.as_ref().is_some_and(|target| target.manifest().op.name != saved.case.op) {
             return Ok(());
         }
-        if let (target, Some(failure)) = self.judge(file, &saved)? {
+        if let (target, Answer { verdict: Verdict::Fail(failure), .. }) = self.judge(file, &saved)? {
             if saved.target != target.stored_name() || saved.finding.kind != failure.kind {
                 saved.explanation = Explanation::default();
             }
             self.found(
                 &target,
                 Finding {
-                    saved: Saved { finding: failure, ..saved },
+                    saved: Saved { finding: *failure, ..saved },
                     file: Some(file.into()),
                     found_after: None,
                     shrunk_in: None,
@@ -116,10 +115,13 @@ impl<'a> Replayer<'a> {
 
     fn shrink(&mut self, file: &Path) -> Result<()> {
         let saved = Saved::read(file)?;
-        let (target, Some(failure)) = self.judge(file, &saved)? else { return Ok(()) };
+        let (target, Answer { verdict: Verdict::Fail(failure), emulated, .. }) = self.judge(file, &saved)? else {
+            return Ok(());
+        };
         let start = Instant::now();
         (self.listener)(Event::Shrinking { target: &target, failure: &failure });
-        let shrunk = Triage::new(&mut self.oracle, &target, Vec::new()).run(saved.case, failure, Effort::Thorough)?;
+        let lead = Lead { case: saved.case, failure: *failure, effort: Effort::Thorough, emulated };
+        let shrunk = Triage::new(&mut self.oracle, &target, Vec::new()).run(lead)?;
         let saved = shrunk.ok_or_else(|| Error::harness("the timeout did not repeat"))?;
         let written = saved.write(file);
         self.found(

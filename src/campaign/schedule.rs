@@ -6,12 +6,12 @@ use crate::generate::Scale;
 
 /// Each scale's share of a target's time, so that huge cases come early and often and do not
 /// starve the small ones.
-const SHARES: [f64; 4] = [0.15, 0.25, 0.2, 0.4];
+const SHARES: [f64; 5] = [0.12, 0.22, 0.2, 0.4, 0.06];
 
 #[derive(Clone, Default)]
 struct Account {
     issued: u64,
-    spent: [Duration; 4],
+    spent: [Duration; 5],
     closed: bool,
 }
 
@@ -28,7 +28,7 @@ pub struct Schedule {
     cases: Option<u64>,
     /// For all jobs together. Shrinking is not charged to it.
     time: Option<Duration>,
-    pub spent: Duration,
+    spent: Duration,
 }
 
 impl Schedule {
@@ -45,7 +45,7 @@ impl Schedule {
         let open = self.accounts.iter_mut().enumerate().filter(|(_, account)| is_open(account));
         let (target, account) =
             open.min_by_key(|(_, account)| (account.spent.iter().sum::<Duration>(), account.issued))?;
-        let behind = (0..4).min_by_key(|&scale| account.spent[scale].div_f64(SHARES[scale]))?;
+        let behind = (0..SHARES.len()).min_by_key(|&scale| account.spent[scale].div_f64(SHARES[scale]))?;
         account.issued += 1;
         Some(Ticket { target, index: account.issued - 1, scale: self.cases.is_none().then_some(Scale::ALL[behind]) })
     }
@@ -57,6 +57,10 @@ impl Schedule {
 
     pub fn close(&mut self, target: usize) {
         self.accounts[target].closed = true;
+    }
+
+    pub fn is_closed(&self, target: usize) -> bool {
+        self.accounts[target].closed
     }
 
     pub fn issued(&self) -> u64 {

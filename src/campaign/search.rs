@@ -1,25 +1,30 @@
 //! A campaign: jobs that generate and check cases, and triage the failures that look new.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use arbitrary::Unstructured;
+
 use super::schedule::{Schedule, Ticket};
-use super::triage::Triage;
+use super::symptoms::Symptoms;
+use super::triage::{Lead, Triage};
 use super::{Event, Listener, Summary, TargetSummary, keep};
 use crate::case::Case;
-use crate::corpus::Saved;
 use crate::device::{Effort, Guards};
 use crate::error::{Error, Result};
-use crate::generate::{self, Limits};
+use crate::generate::{self, Limits, Scale};
 use crate::oracle::{Answer, Backend, Oracle};
 use crate::target::Target;
-use crate::verdict::{Checked, Failure, Verdict};
+use crate::verdict::{Checked, Verdict};
 
 /// Faults despite the sink after which the emulator screens a target's cases, and after which
 /// its search ends. The GPU may be shared, and each fault stalls it.
 const SCREEN_AFTER: u32 = 3;
 const MAX_FAULTS: u32 = 40;
+/// Under `--cases`, how many of each target's go through the checkers beside a GPU.
+const CHECKED_BESIDE: u64 = 200;
 
 pub struct Settings {
     pub time: Option<Duration>,
@@ -34,22 +39,17 @@ pub struct Settings {
 struct State {
     schedule: Schedule,
     summary: Summary,
-    /// For each target, the GPU workers that it has cost.
+    /// For each target, the GPU faults that it has cost.
     faults: Vec<u32>,
-}
-
-/// What triage has learnt about one target.
-#[derive(Default)]
-struct Symptoms {
-    known: Vec<Saved>,
-    /// Failures whose triage found nothing new: how many more to pass over, and how many next time.
-    fruitless: Vec<(Failure, u64, u64)>,
+    /// For each target, the cases that were first to reach some code.
+    pioneers: Vec<Vec<(Scale, Case)>>,
 }
 
 struct Campaign<'a> {
     targets: &'a [Arc<Target>],
     settings: &'a Settings,
     listener: Listener<'a>,
+    start: Instant,
     state: Mutex<State>,
     /// Held throughout a triage, so that two jobs do not shrink one bug.
     symptoms: Vec<Mutex<Symptoms>>,
@@ -66,15 +66,22 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
         settings.time.map(|time| time.saturating_mul(settings.jobs as u32)),
     );
     let summary = Summary { targets: targets.iter().cloned().map(TargetSummary::new).collect(), errors: Vec::new() };
-    let state = Mutex::new(State { schedule, summary, faults: vec![0; targets.len()] });
-    let campaign =
-        Campaign { targets, settings, listener, state, symptoms: targets.iter().map(|_| Mutex::default()).collect() };
+    let count = targets.len();
+    let state = Mutex::new(State { schedule, summary, faults: vec![0; count], pioneers: vec![Vec::new(); count] });
+    let symptoms = targets.iter().map(|_| Mutex::default()).collect();
+    let campaign = &Campaign { targets, settings, listener, start: Instant::now(), state, symptoms };
+    let over = &AtomicBool::new(false);
     std::thread::scope(|scope| {
-        for _ in 0..settings.jobs {
-            scope.spawn(|| campaign.work(&mut Oracle::new(backend)));
+        let job = |mut oracle| scope.spawn(move || campaign.work(&mut oracle));
+        let jobs: Vec<_> = (0..settings.jobs).map(|_| job(Oracle::new(backend))).collect();
+        if backend.has_checkers_beside() {
+            scope.spawn(|| campaign.check_beside(&mut Oracle::new(backend), over));
         }
+        let ends: Vec<_> = jobs.into_iter().map(|job| job.join()).collect();
+        over.store(settings.time.is_some(), Ordering::Relaxed);
+        ends.into_iter().for_each(|end| end.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
     });
-    campaign.state.into_inner().unwrap_or_else(PoisonError::into_inner).summary
+    std::mem::take(&mut lock(&campaign.state).summary)
 }
 
 impl Campaign<'_> {
@@ -85,6 +92,49 @@ impl Campaign<'_> {
                 lock(&self.state).schedule.close(ticket.target);
                 self.report(ticket.target, error);
             }
+        }
+    }
+
+    /// While a GPU runs the campaign, one core gives it the emulator's checkers and coverage.
+    fn check_beside(&self, oracle: &mut Oracle, over: &AtomicBool) {
+        let cases = self.settings.cases.map(|cases| cases.min(CHECKED_BESIDE));
+        let mut schedule = Schedule::new(self.targets.len(), cases, self.settings.time);
+        while !(oracle.backend.is_interrupted() || over.load(Ordering::Relaxed)) {
+            let Some(ticket) = schedule.next() else { break };
+            let (start, index) = (Instant::now(), ticket.target);
+            let case = self.draw(oracle.backend, ticket).ok().filter(|_| !lock(&self.state).schedule.is_closed(index));
+            let Some((answer, case)) =
+                case.and_then(|case| Some((oracle.run_checkers(&self.targets[index], &case)?, case)))
+            else {
+                schedule.close(index);
+                continue;
+            };
+            schedule.charge(ticket, start.elapsed());
+            let mut state = lock(&self.state);
+            state.summary.targets[index].emulated += 1;
+            state.note_coverage(ticket, &case, &answer);
+            drop(state);
+            if let Verdict::Fail(failure) = answer.verdict {
+                let lead = Lead { case, failure: *failure, effort: Effort::Quick, emulated: true };
+                self.triage(oracle, index, lead).unwrap_or_else(|error| self.report(index, error));
+            }
+        }
+    }
+
+    /// Under `--time`, a third of the cases stay near one that reached new code.
+    fn draw(&self, backend: &Backend, ticket: Ticket) -> Result<Case> {
+        let (space, limits) =
+            (&self.targets[ticket.target].space, Limits { max_memory: backend.max_memory, scale: ticket.scale });
+        let bytes = generate::bytes(self.settings.seed, ticket.index);
+        let state = lock(&self.state);
+        let pioneers = state.pioneers[ticket.target].iter().filter(|(scale, _)| Some(*scale) == ticket.scale);
+        let parents: Vec<&Case> = pioneers.map(|(_, case)| case).collect();
+        let turn = ticket.index.is_multiple_of(3).then_some(ticket.index as usize / 3);
+        let parent = turn.and_then(|turn| turn.checked_rem(parents.len())).map(|at| parents[at].clone());
+        drop(state);
+        match parent {
+            Some(parent) => generate::vary(space, limits, &parent, &mut Unstructured::new(&bytes)),
+            None => generate::generate(space, limits, &mut Unstructured::new(&bytes)),
         }
     }
 
@@ -101,12 +151,11 @@ impl Campaign<'_> {
 
     fn try_case(&self, oracle: &mut Oracle, ticket: Ticket) -> Result<()> {
         let (start, target, backend) = (Instant::now(), &self.targets[ticket.target], oracle.backend);
-        let limits = Limits { max_memory: backend.max_memory, scale: ticket.scale };
-        let case = generate::nth(&target.space, limits, self.settings.seed, ticket.index)?;
+        let case = self.draw(backend, ticket)?;
         let faults = lock(&self.state).faults[ticket.target];
         let guards = if faults == 0 { Guards::Unmapped } else { Guards::Sink };
         let answer = match (faults > SCREEN_AFTER).then(|| self.screen(oracle, ticket.target, &case)).flatten() {
-            Some(verdict) => Answer { verdict, faulted: false },
+            Some(verdict) => verdict.into(),
             None => oracle.check(target, &case, guards, Effort::Quick)?,
         };
         if backend.is_interrupted() && answer.verdict.failure().is_none() {
@@ -116,19 +165,21 @@ impl Campaign<'_> {
         let mut state = lock(&self.state);
         state.schedule.charge(ticket, start.elapsed());
         state.summary.targets[ticket.target].count(&case, &answer.verdict, backend.guards(guards));
-        state.faults[ticket.target] += u32::from(answer.faulted);
-        let (done, cases, found_after) =
-            (state.schedule.progress(), state.schedule.issued(), state.schedule.spent / self.settings.jobs as u32);
+        state.faults[ticket.target] += answer.faults;
+        state.note_coverage(ticket, &case, &answer);
+        let (done, cases) = (state.schedule.progress(), state.schedule.issued());
         drop(state);
         (self.listener)(Event::Progress { done, cases });
 
         if let Verdict::Fail(failure) = answer.verdict {
-            self.triage(oracle, ticket.target, case, *failure, found_after)?;
+            self.triage(
+                oracle,
+                ticket.target,
+                Lead { case, failure: *failure, effort: Effort::Quick, emulated: false },
+            )?;
         }
         if faults >= MAX_FAULTS {
-            return Err(Error::harness(format!(
-                "its search ended early, after {MAX_FAULTS} cases that each cost a GPU worker"
-            )));
+            return Err(Error::harness(format!("its search ended early, after {MAX_FAULTS} GPU faults")));
         }
         Ok(())
     }
@@ -136,7 +187,7 @@ impl Campaign<'_> {
     /// A reason to keep the case off the GPU: the emulator foresees a fault that would tell us nothing.
     fn screen(&self, oracle: &mut Oracle, index: usize, case: &Case) -> Option<Verdict> {
         let target = &self.targets[index];
-        let repeats = match oracle.emulate(target, case)? {
+        let repeats = match oracle.emulate(target, case)?.verdict {
             Verdict::Fail(failure) => {
                 !failure.sites.is_empty()
                     && lock(&self.symptoms[index]).known.iter().any(|saved| saved.finding.resembles(&failure))
@@ -147,22 +198,17 @@ impl Campaign<'_> {
         repeats.then(|| Verdict::Skip("the emulator foresaw another fault of a kind already seen".into()))
     }
 
-    fn triage(
-        &self,
-        oracle: &mut Oracle,
-        index: usize,
-        case: Case,
-        failure: Failure,
-        found_after: Duration,
-    ) -> Result<()> {
+    fn triage(&self, oracle: &mut Oracle, index: usize, lead: Lead) -> Result<()> {
+        let (found_after, failure) = (self.start.elapsed(), lead.failure.clone());
         let (target, mut symptoms) = (&self.targets[index], lock(&self.symptoms[index]));
-        if (self.settings.fail_fast && !symptoms.known.is_empty()) || !symptoms.is_worth_triage(target, &case, &failure)
+        if (self.settings.fail_fast && !symptoms.known.is_empty())
+            || !symptoms.is_worth_triage(target, &lead.case, &failure)
         {
             return Ok(());
         }
         (self.listener)(Event::Shrinking { target, failure: &failure });
         let (start, known) = (Instant::now(), symptoms.known.iter().map(|saved| saved.finding.clone()).collect());
-        let Some(saved) = Triage::new(oracle, target, known).run(case, failure.clone(), Effort::Quick)? else {
+        let Some(saved) = Triage::new(oracle, target, known).run(lead)? else {
             let summary = &mut lock(&self.state).summary.targets[index];
             (summary.failed, summary.skipped) = (summary.failed - 1, summary.skipped + 1);
             *summary.skip_reasons.entry("a timeout did not repeat".into()).or_default() += 1;
@@ -188,23 +234,11 @@ impl Campaign<'_> {
     }
 }
 
-impl Symptoms {
-    fn is_worth_triage(&mut self, target: &Target, case: &Case, failure: &Failure) -> bool {
-        let explains = |saved: &Saved| {
-            let same_line = !(saved.finding.sites.is_empty() || failure.sites.is_empty());
-            saved.finding.resembles(failure) && (same_line || saved.explanation.covers(&target.space, case))
-        };
-        if self.known.iter().any(explains) {
-            return false;
-        }
-        let waiting = self.fruitless.iter_mut().find(|(other, left, _)| *left > 0 && other.resembles(failure));
-        waiting.map(|(_, left, _)| *left -= 1).is_none()
-    }
-
-    fn back_off(&mut self, failure: Failure) {
-        match self.fruitless.iter_mut().find(|(other, ..)| other.resembles(&failure)) {
-            Some((_, left, next)) => (*left, *next) = (*next, next.saturating_mul(4)),
-            None => self.fruitless.push((failure, 0, 4)),
-        }
+impl State {
+    fn note_coverage(&mut self, ticket: Ticket, case: &Case, answer: &Answer) {
+        let is_new =
+            answer.reached.as_ref().is_some_and(|reached| self.summary.targets[ticket.target].covered.add(reached));
+        let scale = ticket.scale.filter(|_| is_new && answer.verdict.failure().is_none());
+        self.pioneers[ticket.target].extend(scale.map(|scale| (scale, case.clone())));
     }
 }

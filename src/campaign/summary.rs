@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::case::Case;
 use crate::corpus::Saved;
 use crate::device::Guards;
+use crate::emu::Covered;
 use crate::error::Error;
 use crate::target::Target;
 use crate::verdict::Verdict;
@@ -17,7 +18,7 @@ pub struct Finding {
     pub saved: Saved,
     /// `None` if it could not be saved.
     pub file: Option<PathBuf>,
-    /// The search time that passed before its first failure.
+    /// From the start of the campaign to its first failure.
     pub found_after: Option<Duration>,
     pub shrunk_in: Option<Duration>,
 }
@@ -38,6 +39,9 @@ pub struct TargetSummary {
     pub digest: u64,
     /// The guard modes that ran on a GPU.
     pub guards: Vec<Guards>,
+    /// Cases that went through the emulator's checkers beside a GPU. They count nowhere else.
+    pub emulated: u64,
+    pub covered: Covered,
     pub findings: Vec<Finding>,
 }
 
@@ -60,6 +64,8 @@ impl TargetSummary {
             huge: 0,
             digest: 0,
             guards: Vec::new(),
+            emulated: 0,
+            covered: Covered::default(),
             findings: Vec::new(),
         }
     }

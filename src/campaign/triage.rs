@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::case::Case;
+use crate::case::{Case, Placement};
 use crate::corpus::{Environment, Saved};
 use crate::device::{Effort, Guards};
+use crate::emu;
 use crate::error::Result;
 use crate::oracle::{Answer, Oracle};
 use crate::shrink::{Explanation, Probe, Shrinker};
@@ -16,16 +17,28 @@ use crate::verdict::{Failure, Kind, Verdict};
 /// From the start of a triage: when shrinking ends, and when explaining does.
 const SHRINK_TIME: Duration = Duration::from_secs(18);
 const EXPLAIN_TIME: Duration = Duration::from_secs(25);
-/// The GPU workers that one triage may cost.
+/// The GPU faults that one triage may cost.
 const MAX_FAULTS: u32 = 10;
 /// Runs on a GPU to confirm a failure, and to see how often the shrunk case fails.
 const RUNS: u32 = 5;
+
+/// A failure to start from.
+pub struct Lead {
+    pub case: Case,
+    pub failure: Failure,
+    /// What it took to find it.
+    pub effort: Effort,
+    /// The emulator found it, although the device is a GPU.
+    pub emulated: bool,
+}
 
 /// Where the shrinker's probes run.
 #[derive(Clone, Copy, PartialEq)]
 enum Bench {
     Device(Guards),
-    /// For a GPU failure that faults even with the sink, or that the sink misses.
+    /// The emulator first, and the GPU for what passes there. That costs no faults, and the
+    /// emulator sees the stray reads that a sink misses.
+    Both,
     Emulator,
 }
 
@@ -44,11 +57,19 @@ impl<'a, 'b> Triage<'a, 'b> {
         Self { oracle, target, known, start: Instant::now(), effort: Effort::Quick, faults: 0 }
     }
 
-    /// `effort` is what found the failure. Returns `None` for a timeout that does not repeat,
-    /// since a busy machine can cause one.
-    pub fn run(mut self, case: Case, failure: Failure, effort: Effort) -> Result<Option<Saved>> {
+    /// Returns `None` for a timeout that does not repeat, since a busy machine can cause one.
+    pub fn run(mut self, lead: Lead) -> Result<Option<Saved>> {
+        let Lead { case, failure, effort, emulated } = lead;
+        if self.oracle.backend.is_gpu() && !failure.sites.is_empty() {
+            let bench = if emulated { Bench::Emulator } else { Bench::Both };
+            match self.settle(bench, &case, &failure)? {
+                Err(unconfirmed) if emulated => return Ok(Some(self.only_emulated(*unconfirmed))),
+                Err(_) => {}
+                Ok(saved) => return Ok(Some(saved)),
+            }
+        }
         self.oracle.refresh();
-        let Some((bench, symptom)) = self.confirm(&case, effort)? else {
+        let Some((guards, symptom)) = self.confirm(&case, effort)? else {
             let (finding, runs) = match failure.kind {
                 _ if self.oracle.backend.is_interrupted() => (failure, 1),
                 Kind::Hang => return Ok(None),
@@ -56,18 +77,44 @@ impl<'a, 'b> Triage<'a, 'b> {
             };
             return Ok(Some(self.saved(case, finding, Explanation::default(), [1, runs])));
         };
-        // What fails on the emulator or against the sink must also fail as `replay` runs it.
-        let unmapped = Bench::Device(Guards::Unmapped);
-        for bench in if bench == unmapped { vec![bench] } else { vec![bench, unmapped] } {
-            let (small, last_seen, explanation) = self.shrink(bench, case.clone(), symptom.clone());
-            if self.oracle.backend.is_interrupted() {
-                return Ok(Some(self.saved(small, last_seen, explanation, [1, 1])));
-            }
-            if let Some((finding, reproduced)) = self.measure(&small)? {
-                return Ok(Some(self.saved(small, finding, explanation, reproduced)));
+        // What fails against the sink must also fail as `replay` runs it.
+        for guards in if guards == Guards::Sink { vec![guards, Guards::Unmapped] } else { vec![guards] } {
+            if let Ok(saved) = self.settle(Bench::Device(guards), &case, &symptom)? {
+                return Ok(Some(saved));
             }
         }
         Ok(Some(self.saved(case, failure, Explanation::default(), [2, 2 + RUNS])))
+    }
+
+    /// Shrinks on one bench. The result is an `Err` if the device does not confirm it.
+    fn settle(
+        &mut self,
+        bench: Bench,
+        case: &Case,
+        symptom: &Failure,
+    ) -> Result<std::result::Result<Saved, Box<Saved>>> {
+        let (small, last_seen, explanation) = self.shrink(bench, case.clone(), symptom.clone());
+        let unconfirmed = self.saved(small, last_seen, explanation, [1, 1]);
+        if self.oracle.backend.is_interrupted() {
+            return Ok(Ok(unconfirmed));
+        }
+        // The emulator sees a stray access under any placement, and a GPU only under some.
+        let own = unconfirmed.case.placement;
+        let others = Placement::VARIED.into_iter().filter(|&other| other != own && !matches!(bench, Bench::Device(_)));
+        for placement in std::iter::once(own).chain(others) {
+            let case = Case { placement, ..unconfirmed.case.clone() };
+            if let Some((finding, reproduced)) = self.measure(&case)? {
+                return Ok(Ok(Saved { case, finding, reproduced, ..unconfirmed }));
+            }
+        }
+        Ok(Err(Box::new(unconfirmed)))
+    }
+
+    fn only_emulated(&mut self, mut saved: Saved) -> Saved {
+        let seen = self.oracle.run_checkers(self.target, &saved.case);
+        saved.finding = seen.and_then(|answer| answer.verdict.failure().cloned()).unwrap_or(saved.finding);
+        (saved.environment.device, saved.environment.driver) = (emu::NAME.into(), None);
+        saved
     }
 
     fn saved(&self, case: Case, finding: Failure, explanation: Explanation, reproduced: [u32; 2]) -> Saved {
@@ -90,42 +137,31 @@ impl<'a, 'b> Triage<'a, 'b> {
 
     fn check(&mut self, case: &Case, guards: Guards) -> Result<Answer> {
         let answer = self.oracle.check(self.target, case, guards, self.effort)?;
-        // A hang also holds the GPU for the whole timeout.
-        let hung = answer.verdict.failure().is_some_and(|failure| failure.kind == Kind::Hang);
-        self.faults += u32::from(answer.faulted) * if hung { 3 } else { 1 };
+        self.faults += answer.faults;
         Ok(answer)
     }
 
-    /// Makes the failure happen again, and finds the cheapest place to shrink it.
-    fn confirm(&mut self, case: &Case, effort: Effort) -> Result<Option<(Bench, Failure)>> {
+    /// Makes the failure happen again, against the sink if it can.
+    fn confirm(&mut self, case: &Case, effort: Effort) -> Result<Option<(Guards, Failure)>> {
         let is_gpu = self.oracle.backend.is_gpu();
         for run in 0..RUNS {
             let guards = if is_gpu && run % 2 == 0 { Guards::Sink } else { Guards::Unmapped };
             self.effort = if run < 2 { Effort::Quick } else { effort };
-            let Answer { verdict: Verdict::Fail(failure), faulted } = self.check(case, guards)? else { continue };
-            let is_emulated = faulted
-                && self
-                    .oracle
-                    .emulate(self.target, case)
-                    .is_some_and(|verdict| verdict.failure().is_some_and(|other| other.resembles(&failure)));
-            return Ok(Some((if is_emulated { Bench::Emulator } else { Bench::Device(guards) }, *failure)));
+            if let Verdict::Fail(failure) = self.check(case, guards)?.verdict {
+                return Ok(Some((guards, *failure)));
+            }
         }
         Ok(None)
     }
 
     fn probe(&mut self, bench: Bench, case: &Case) -> Option<Verdict> {
-        match bench {
-            Bench::Emulator => self.oracle.emulate(self.target, case),
-            Bench::Device(guards) => {
-                // Once the sink has let faults through, what fails on the emulator stays off the GPU.
-                let foreseen = (guards == Guards::Sink && self.faults > 1)
-                    .then(|| self.oracle.emulate(self.target, case))
-                    .flatten();
-                foreseen
-                    .filter(|verdict| verdict.failure().is_some())
-                    .or_else(|| Some(self.check(case, guards).ok()?.verdict))
-            }
-        }
+        let mut emulate = || self.oracle.emulate(self.target, case).map(|answer| answer.verdict);
+        let (foreseen, guards) = match bench {
+            Bench::Emulator => return emulate(),
+            Bench::Both => (emulate().filter(|verdict| verdict.failure().is_some()), Guards::Sink),
+            Bench::Device(guards) => (None, guards),
+        };
+        foreseen.or_else(|| Some(self.check(case, guards).ok()?.verdict))
     }
 
     /// On a GPU one overflow can show as a fault at one size and as a wrong value at the next.
@@ -164,7 +200,12 @@ impl<'a, 'b> Triage<'a, 'b> {
                     Probe::Fails
                 }
                 Some(Verdict::Pass(_)) => Probe::Passes,
-                _ => Probe::Other,
+                // What a run itself shows needs no comparison, so an inconclusive run is free of it.
+                Some(Verdict::Inconclusive(_)) if last_seen.kind == Kind::Launch || !last_seen.sites.is_empty() => {
+                    Probe::Passes
+                }
+                Some(Verdict::Fail(_)) => Probe::Other,
+                _ => Probe::Unchecked,
             }
         };
         let mut shrinker = Shrinker::new(&target.space, case, &mut predicate);
@@ -184,13 +225,13 @@ impl<'a, 'b> Triage<'a, 'b> {
     fn measure(&mut self, case: &Case) -> Result<Option<(Failure, [u32; 2])>> {
         let (mut found, mut failures, mut runs) = (None, 0, 0);
         while runs < if self.oracle.backend.is_gpu() { RUNS } else { 1 } {
-            let Answer { verdict, faulted } = self.check(case, Guards::Unmapped)?;
+            let Answer { verdict, faults, .. } = self.check(case, Guards::Unmapped)?;
             runs += 1;
             if let Verdict::Fail(failure) = verdict {
                 failures += 1;
                 found.get_or_insert(*failure);
             }
-            if faulted || (found.is_some() && self.start.elapsed() > EXPLAIN_TIME) {
+            if faults > 0 || (found.is_some() && self.start.elapsed() > EXPLAIN_TIME) {
                 break;
             }
         }

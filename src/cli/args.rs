@@ -96,6 +96,9 @@ pub struct Run {
     /// On a GPU, use only `unmapped` or only `sink` guards [default: unmapped until a target faults]
     #[arg(long, value_name = "MODE", value_parser = guards)]
     pub guards: Option<Guards>,
+    /// On a GPU, do not also run cases through the emulator's checkers
+    #[arg(long)]
+    pub gpu_only: bool,
     /// The folder of saved cases
     #[arg(long, value_name = "DIR", default_value = "corpus")]
     pub corpus: PathBuf,

@@ -150,7 +150,7 @@ impl Session {
     fn open(&mut self, run: &Run) -> Result<(&Backend, &Console)> {
         self.strict = run.strict;
         let backend = self.backend.insert(Backend::open(run.device, run.max_memory, interrupt_flag()?)?);
-        backend.only_guards = run.guards;
+        (backend.only_guards, backend.gpu_only) = (run.guards, run.gpu_only);
         let why = backend.no_gpu.as_ref().map_or(String::new(), |why| format!(", since {why}"));
         let seed = self.seed.map_or(String::new(), |seed| format!("; seed {seed}"));
         self.console.status(&format!("device: {} ({}){why}{seed}", backend.label(), backend.info.name));
@@ -173,7 +173,7 @@ impl Session {
         let is_unchecked = |s: &TargetSummary| s.skipped == s.cases() || (self.strict && s.partial + s.skipped > 0);
         ExitCode::from(if summary.errors.iter().any(|error| matches!(error, Error::Input { .. })) {
             2
-        } else if summary.targets.iter().any(|s| s.failed > 0) {
+        } else if summary.targets.iter().any(|s| s.failed > 0 || !s.findings.is_empty()) {
             1
         } else if interrupted || !summary.errors.is_empty() || summary.targets.iter().any(is_unchecked) {
             3

@@ -42,3 +42,23 @@ pub fn files(folder: &Path) -> Result<Vec<PathBuf>> {
     }
     Ok(files)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::error::Source;
+    use crate::generate::tests::{ANY_SCALE, cases, seeded};
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn a_case_survives_its_file((_, case) in cases(ANY_SCALE), message: String) {
+            let mut saved = Saved { case, ..Saved::read(Path::new("tests/fixtures/format-1/index.json")).unwrap() };
+            saved.finding.message = message;
+            prop_assert_eq!(Saved::parse(&Source::new("case.json", saved.to_json())).unwrap(), saved);
+        }
+    }
+}

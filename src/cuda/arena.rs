@@ -13,11 +13,9 @@ use std::time::{Duration, Instant};
 use super::driver::{Context, Cuda, Physical};
 use crate::device::Guards;
 
-/// Also the size of a sink. Larger tiles take fewer calls to map, and longer to scan.
-pub const TILE: u64 = 64 << 20;
 /// 2^31 elements of eight bytes before a buffer, and 2^32 after it.
-const TILES_BEFORE: usize = ((16 << 30) / TILE) as usize;
-const TILES_AFTER: usize = ((32 << 30) / TILE) as usize;
+const GUARD_BEFORE: u64 = 16 << 30;
+const GUARD_AFTER: u64 = 32 << 30;
 /// The GPU may have other users, so unused tiles go back after this long.
 const KEEP_UNUSED: Duration = Duration::from_secs(2);
 
@@ -27,21 +25,27 @@ pub type Mapping = (u64, u64);
 /// Consecutive places for tiles, and what is mapped at each.
 struct Strip {
     start: u64,
+    tile: u64,
     tiles: Vec<Option<Physical>>,
 }
 
 struct Slot {
-    before: Strip,
     /// Everything after the granule.
     after: Strip,
     owned: Vec<Physical>,
+    /// The sink, if that is what surrounds the buffer.
+    guard: Option<Physical>,
 }
 
 pub struct Arena {
     granule: u64,
-    capacity: u64,
-    /// For inputs, and for writable buffers. Sharing one would hide a copy from guard to guard.
-    slots: [Vec<Slot>; 2],
+    /// Also the size of a sink. Mapping costs the same for a tile of any size, but a large one
+    /// wastes more memory and takes longer to scan.
+    pub tile: u64,
+    pub capacity: u64,
+    /// By guard mode, so that a change of mode remaps nothing. Then for inputs and for writable
+    /// buffers, since one sink for both would hide a copy from guard to guard.
+    slots: [[Vec<Slot>; 2]; 2],
     sinks: [Option<(Physical, u64)>; 2],
     /// The most recently used come last.
     unused: Vec<(Physical, Instant)>,
@@ -57,13 +61,13 @@ impl Strip {
         let step = |at: usize| (self.tiles[at].is_some(), wanted(at).is_some());
         let runs: Vec<&[usize]> = changed.chunk_by(|&a, &b| a + 1 == b && step(a) == step(b)).collect();
         for run in runs {
-            let address = self.start + run[0] as u64 * TILE;
+            let address = self.start + run[0] as u64 * self.tile;
             if self.tiles[run[0]].is_some() {
-                context.unmap(address, run.len() as u64 * TILE)?;
+                context.unmap(address, run.len() as u64 * self.tile)?;
             }
             let pieces: Vec<Physical> = run.iter().filter_map(|&at| wanted(at)).collect();
             if !pieces.is_empty() {
-                context.map(address, TILE, &pieces)?;
+                context.map(address, self.tile, &pieces)?;
             }
             run.iter().for_each(|&at| self.tiles[at] = wanted(at));
         }
@@ -72,35 +76,26 @@ impl Strip {
 }
 
 impl Slot {
-    fn arrange(&mut self, context: &Context, guard: Option<Physical>) -> Cuda {
-        let unchanged = self.before.tiles.first().copied().flatten() == guard
-            && self.after.tiles.get(self.owned.len()).copied().flatten() == guard
-            && self.owned.last().is_none_or(|last| self.after.tiles.get(self.owned.len() - 1) == Some(&Some(*last)));
-        if unchanged {
-            return Ok(());
-        }
+    fn arrange(&mut self, context: &Context) -> Cuda {
         // A sink stays over all the places that it has ever covered, which saves unmapping it.
-        let len = (self.owned.len() + TILES_AFTER).max(self.after.tiles.len());
-        let after: Vec<_> = (0..len).map(|at| self.owned.get(at).copied().or(guard)).collect();
-        self.before.arrange(context, &[guard; TILES_BEFORE])?;
+        let len = (self.owned.len() + (GUARD_AFTER / self.after.tile) as usize).max(self.after.tiles.len());
+        let after: Vec<_> = (0..len).map(|at| self.owned.get(at).copied().or(self.guard)).collect();
         self.after.arrange(context, &after)
     }
 }
 
 impl Arena {
     pub fn new(context: &Context) -> Cuda<Self> {
-        let capacity = context.memory()?.1.next_multiple_of(TILE);
+        let total = context.memory()?.1;
+        let tile = 1 << (total / 256).clamp(32 << 20, 256 << 20).ilog2();
         Ok(Self {
             granule: context.granule()?,
-            capacity,
+            tile,
+            capacity: total.next_multiple_of(tile),
             slots: Default::default(),
             sinks: [None; 2],
             unused: Vec::new(),
         })
-    }
-
-    pub fn capacity(&self) -> u64 {
-        self.capacity
     }
 
     /// Where a sink is mapped by itself, to be poisoned and scanned.
@@ -109,45 +104,36 @@ impl Arena {
         if let Some(sink) = sink {
             return Ok(*sink);
         }
-        let (memory, address) = (context.create(TILE)?, context.reserve(TILE)?);
-        context.map(address, TILE, &[memory])?;
+        let (memory, address) = (context.create(self.tile)?, context.reserve(self.tile)?);
+        context.map(address, self.tile, &[memory])?;
         Ok(*sink.insert((memory, address)))
     }
 
     /// One mapping for each `(writable, bytes)`. Earlier mappings end.
     pub fn place(&mut self, context: &Context, wanted: &[(bool, u64)], guards: Guards) -> Cuda<Vec<Mapping>> {
-        let mut tiles: [Vec<usize>; 2] = Default::default();
+        let (mode, mut tiles) = (guards as usize, <[Vec<usize>; 2]>::default());
         for &(writable, bytes) in wanted {
-            tiles[usize::from(writable)].push(bytes.saturating_sub(self.granule).div_ceil(TILE) as usize);
-        }
-        let mut guard = [None; 2];
-        for side in 0..2 {
-            guard[side] =
-                (guards == Guards::Sink).then(|| self.sink(context, side == 1)).transpose()?.map(|(memory, _)| memory);
-            while self.slots[side].len() < tiles[side].len() {
-                let slot = self.new_slot(context)?;
-                self.slots[side].push(slot);
+            let side = usize::from(writable);
+            tiles[side].push(bytes.saturating_sub(self.granule).div_ceil(self.tile) as usize);
+            if self.slots[mode][side].len() < tiles[side].len() {
+                let sink = (guards == Guards::Sink).then(|| self.sink(context, writable)).transpose()?;
+                let slot = self.new_slot(context, sink.map(|(memory, _)| memory))?;
+                self.slots[mode][side].push(slot);
             }
         }
         // All slots shrink before any grows, so that tiles can move between them.
-        for side in 0..2 {
-            for (index, slot) in self.slots[side].iter_mut().enumerate() {
-                let keep = tiles[side].get(index).copied().unwrap_or(0);
-                if keep < slot.owned.len() {
-                    self.unused.extend(slot.owned.drain(keep..).rev().map(|tile| (tile, Instant::now())));
-                    slot.arrange(context, guard[side])?;
-                }
-            }
-        }
-        let mut next = [0; 2];
-        let mut mappings = Vec::new();
+        self.shrink(context, |own, side, index| tiles[side].get(index).filter(|_| own == mode).map_or(0, |&n| n))?;
+
+        let (mut next, mut mappings) = ([0; 2], Vec::new());
         for side in wanted.iter().map(|&(writable, _)| usize::from(writable)) {
-            let (slot, count) = (&mut self.slots[side][next[side]], tiles[side][next[side]]);
-            while slot.owned.len() < count {
-                slot.owned.push(self.unused.pop().map_or_else(|| context.create(TILE), |(tile, _)| Ok(tile))?);
+            let (slot, count) = (&mut self.slots[mode][side][next[side]], tiles[side][next[side]]);
+            if slot.owned.len() < count {
+                while slot.owned.len() < count {
+                    slot.owned.push(self.unused.pop().map_or_else(|| context.create(self.tile), |(tile, _)| Ok(tile))?);
+                }
+                slot.arrange(context)?;
             }
-            slot.arrange(context, guard[side])?;
-            mappings.push((slot.after.start - self.granule, self.granule + count as u64 * TILE));
+            mappings.push((slot.after.start - self.granule, self.granule + count as u64 * self.tile));
             next[side] += 1;
         }
         let stale = self.unused.iter().take_while(|(_, since)| since.elapsed() > KEEP_UNUSED).count();
@@ -157,19 +143,31 @@ impl Arena {
 
     /// Gives back every tile.
     pub fn vacate(&mut self, context: &Context) -> Cuda {
-        for slot in self.slots.iter_mut().flatten() {
-            self.unused.extend(slot.owned.drain(..).map(|tile| (tile, Instant::now())));
-            slot.arrange(context, slot.before.tiles.first().copied().flatten())?;
-        }
+        self.shrink(context, |_, _, _| 0)?;
         self.unused.drain(..).try_for_each(|(tile, _)| context.release(tile))
     }
 
-    fn new_slot(&self, context: &Context) -> Cuda<Slot> {
+    /// `keep` says how many tiles a slot may keep, from its three positions in `slots`.
+    fn shrink(&mut self, context: &Context, keep: impl Fn(usize, usize, usize) -> usize) -> Cuda {
+        for (mode, side) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+            for (index, slot) in self.slots[mode][side].iter_mut().enumerate() {
+                let keep = keep(mode, side, index);
+                if keep < slot.owned.len() {
+                    self.unused.extend(slot.owned.drain(keep..).rev().map(|tile| (tile, Instant::now())));
+                    slot.arrange(context)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn new_slot(&self, context: &Context, guard: Option<Physical>) -> Cuda<Slot> {
         let granule = context.create(self.granule)?;
-        let start = context.reserve((TILES_BEFORE + TILES_AFTER + 1) as u64 * TILE + self.capacity + self.granule)?;
-        let first = start + TILES_BEFORE as u64 * TILE;
-        context.map(first, self.granule, &[granule])?;
-        let strip = |start| Strip { start, tiles: Vec::new() };
-        Ok(Slot { before: strip(start), after: strip(first + self.granule), owned: Vec::new() })
+        let start = context.reserve(GUARD_BEFORE + self.granule + self.capacity + self.tile + GUARD_AFTER)?;
+        context.map(start + GUARD_BEFORE, self.granule, &[granule])?;
+        let strip = |start| Strip { start, tile: self.tile, tiles: Vec::new() };
+        strip(start).arrange(context, &vec![guard; (GUARD_BEFORE / self.tile) as usize])?;
+        let mut slot = Slot { after: strip(start + GUARD_BEFORE + self.granule), owned: Vec::new(), guard };
+        slot.arrange(context).map(|()| slot)
     }
 }

@@ -19,7 +19,7 @@ use crate::op::Role;
 use crate::target::{Buffer, Call, Plan, Target};
 use crate::tensor::{DType, Layout, Poison, Tensor};
 use crate::verdict::{Failure, Kind};
-use arena::{Arena, TILE};
+use arena::Arena;
 use driver::{Context, Cuda, Kernel, Pinned, Status};
 use region::Region;
 
@@ -119,7 +119,7 @@ impl Gpu {
     fn prepare(&mut self, plan: &Plan, guards: Guards) -> Cuda {
         let room = |buffer: &Buffer| (buffer.is_writable(), buffer.tensor.bytes() + 2 * plan.misalignment(buffer).1);
         let wanted: Vec<(bool, u64)> = plan.buffers.iter().map(room).collect();
-        if wanted.iter().map(|(_, bytes)| bytes).sum::<u64>() > self.arena.capacity() {
+        if wanted.iter().map(|(_, bytes)| bytes).sum::<u64>() > self.arena.capacity {
             return Err(Status::CUDA_ERROR_OUT_OF_MEMORY);
         }
         self.regions.clear();
@@ -141,7 +141,7 @@ impl Gpu {
             self.regions.push(Region {
                 buffer: Buffer { name: String::new(), role, tensor, poison },
                 address,
-                bytes: TILE,
+                bytes: self.arena.tile,
                 start: address,
             });
         }

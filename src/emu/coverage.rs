@@ -1,9 +1,84 @@
-//! Which instructions of a kernel have run, and which ways its guards have gone.
+//! Which instructions of a target's kernels have run, and which ways their branches have gone.
 
-/// One byte for each instruction.
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::decode;
+use super::program::Op;
+use crate::device::Reached;
+use crate::target::Target;
+
+/// One byte for each instruction of a kernel.
 pub type Coverage = Vec<u8>;
 
 /// Some lane ran the instruction.
 pub const TAKEN: u8 = 1;
 /// Its guard kept some lane from running it.
 pub const SKIPPED: u8 = 2;
+
+/// Joins the kernels' marks, and clears them for the next run.
+pub(super) fn take(target: &Target, marks: &mut HashMap<usize, Coverage>) -> Reached {
+    let mut digits = String::new();
+    for entry in target.entries() {
+        let marks = marks.entry(entry).or_default().iter_mut();
+        digits.extend(marks.map(|mark| char::from(b'0' + std::mem::take(mark))));
+    }
+    Reached(digits)
+}
+
+/// All that the runs of a campaign have reached of one target.
+#[derive(Clone, Debug, Default)]
+pub struct Covered(Vec<u8>);
+
+/// Coverage in the source's terms. A branch counts twice: once for each way that it can go.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CoverageReport {
+    pub branches: usize,
+    pub branches_reached: usize,
+    pub lines: usize,
+    /// The lines with code of which nothing ran, by file.
+    pub lines_never_reached: BTreeMap<String, Vec<u32>>,
+}
+
+impl Covered {
+    /// Returns whether the run reached anything new.
+    pub fn add(&mut self, reached: &Reached) -> bool {
+        self.0.resize(self.0.len().max(reached.0.len()), 0);
+        let mut new = 0;
+        for (all, digit) in self.0.iter_mut().zip(reached.0.bytes()) {
+            let mark = digit & (TAKEN | SKIPPED);
+            (new, *all) = (new | mark & !*all, *all | mark);
+        }
+        new != 0
+    }
+
+    /// `None` if nothing ran on the emulator.
+    pub fn report(&self, target: &Target) -> Option<CoverageReport> {
+        if self.0.is_empty() {
+            return None;
+        }
+        let (module, (programs, _)) = (&target.module, decode::programs(&target.module, target.entries()));
+        // Inlining copies an instruction, and decoding splits one, so they are joined by origin.
+        let (mut branches, mut lines) = (HashMap::<_, u8>::new(), BTreeMap::<_, bool>::new());
+        for (inst, &mark) in target.entries().flat_map(|entry| &programs[&entry].code).zip(&self.0) {
+            if inst.guard.is_some() && matches!(inst.op, Op::Branch(_) | Op::Exit) {
+                *branches.entry(inst.origin).or_default() |= mark;
+            }
+            let body = module.functions[inst.origin.0 as usize].body.as_deref().unwrap_or(&[]);
+            if let Some(line) = body.get(inst.origin.1 as usize).and_then(|written| module.source_of(written)) {
+                *lines.entry(line).or_default() |= mark & TAKEN != 0;
+            }
+        }
+        let mut lines_never_reached = BTreeMap::<String, Vec<u32>>::new();
+        for ((file, line), _) in lines.iter().filter(|(_, reached)| !**reached) {
+            lines_never_reached.entry(target.source_name(file)).or_default().push(*line);
+        }
+        Some(CoverageReport {
+            branches: 2 * branches.len(),
+            branches_reached: branches.values().map(|mark| mark.count_ones() as usize).sum(),
+            lines: lines.len(),
+            lines_never_reached,
+        })
+    }
+}

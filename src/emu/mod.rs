@@ -23,7 +23,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use crate::compare::{Chunk, Readback};
-use crate::device::{Device, Effort, Guards, PerTarget, Run};
+use crate::device::{Device, Effort, Guards, PerTarget, Reached, Run};
 use crate::error::{Error, Result};
 use crate::op::Role;
 use crate::ptx::Module;
@@ -36,6 +36,9 @@ use machine::{Bank, Machine, Shared, Stop};
 use memory::{Region, state};
 use program::{Global, Op, Program};
 
+pub use coverage::{CoverageReport, Covered};
+
+pub const NAME: &str = "PTX emulator";
 /// The memory that the emulator claims to have. Its buffers are lazy, so this costs nothing.
 pub const MEMORY: u64 = 64 << 30;
 
@@ -199,6 +202,14 @@ impl Device for Emulator {
         }
         (self.case, self.first_buffer) = (case, kernels.globals.len());
         Ok(run)
+    }
+
+    fn take_reached(&mut self, target: &Arc<Target>) -> Option<Reached> {
+        Some(coverage::take(target, &mut self.kernels.get(target)?.coverage))
+    }
+
+    fn is_deterministic(&self) -> bool {
+        true
     }
 }
 

@@ -29,10 +29,10 @@ pub(super) fn choose(
         if decl.role == Role::Input {
             tensor.fill = Some(match &domains[..] {
                 _ if tensor.layout.numel() == 0 => Fill::constant(0),
-                [] => data(tensor.dtype, exact, draw),
+                [] => compared(space, tensor.dtype, draw).unwrap_or_else(|| data(tensor.dtype, exact, draw)),
                 [domain] if tensor.dtype.is_float() && !exact => reals_within(domain, draw.seed()),
-                [domain] if !decl.unique_rows => indices(domain, tensor.layout.span(), draw),
-                _ => rows(&domains, row_count(decl, &tensor.layout, &domains), draw),
+                [domain] if !decl.unique_rows => indices(space, domain, tensor.layout.span(), draw),
+                _ => rows(space, &domains, row_count(decl, &tensor.layout, &domains), draw),
             });
             if !domains.is_empty() && tensor.layout.numel() > 0 && !tensor.dtype.is_float() {
                 if spoil && !decl.unique_rows && draw.one_in(candidates) {
@@ -86,6 +86,24 @@ fn data(dtype: DType, exact: bool, draw: &mut Draw) -> Fill {
     Fill::Real { seed: draw.seed(), center, exponent }
 }
 
+/// Now and then, values at and around a constant that the kernel compares with.
+fn compared(space: &Space, dtype: DType, draw: &mut Draw) -> Option<Fill> {
+    // Larger constants belong to the maths library, and could overflow a sound kernel.
+    let most = if dtype == DType::F16 { 32.0 } else { 1024.0 };
+    let fits = |value: &&f64| (1.0 / most..=most).contains(&value.abs()) && (dtype.is_float() || value.fract() == 0.0);
+    let values: Vec<f64> = space.values.iter().filter(fits).copied().collect();
+    let value = (!values.is_empty() && draw.one_in(8)).then(|| draw.pick(&values))?;
+    if !dtype.is_float() {
+        return Some(uniform(dtype, draw.seed(), (value as i64 - 1, value as i64 + 1)));
+    }
+    let (bits, exponent) = (dtype.encode(value), value.abs().log2() as i8 - 4);
+    Some(if draw.one_in(2) {
+        Fill::literal(dtype, vec![bits, bits + 1, dtype.encode(1.0), bits - 1, bits])
+    } else {
+        Fill::Real { seed: draw.seed(), center: (value / 2f64.powi(exponent.into())).round() as i16, exponent }
+    })
+}
+
 fn reals_within(domain: &Domain, seed: u64) -> Fill {
     let (low, width) = (*domain.promised.start(), domain.len());
     // A quarter of the width on each side of a centre that is rounded up still fits.
@@ -97,10 +115,14 @@ fn reals_within(domain: &Domain, seed: u64) -> Fill {
     }
 }
 
-/// The start of a run of `len` values: at either end of the domain, across a boundary or anywhere.
-fn start_of_run(domain: &Domain, len: u64, draw: &mut Draw) -> i64 {
+/// The start of a run of `len` values: at either end of the domain, across a boundary or a
+/// constant of the kernel, or anywhere.
+fn start_of_run(space: &Space, domain: &Domain, len: u64, draw: &mut Draw) -> i64 {
     let (low, room) = (*domain.promised.start(), domain.len() - len);
-    let start = match draw.up_to(4) {
+    let constants: Vec<i64> =
+        space.constants.iter().map(|&c| c as i64).filter(|c| domain.promised.contains(c)).collect();
+    let start = match draw.up_to(5) {
+        5 if !constants.is_empty() => draw.pick(&constants) - len as i64 / 2,
         0 => low,
         1 | 2 => low + room as i64,
         3 => BOUNDARIES.iter().map(|&b| b as i64).rfind(|b| domain.promised.contains(b)).unwrap_or(0) - len as i64 / 2,
@@ -109,9 +131,9 @@ fn start_of_run(domain: &Domain, len: u64, draw: &mut Draw) -> i64 {
     start.clamp(low, low + room as i64)
 }
 
-fn indices(domain: &Domain, span: u64, draw: &mut Draw) -> Fill {
+fn indices(space: &Space, domain: &Domain, span: u64, draw: &mut Draw) -> Fill {
     let len = draw.pick(&[u64::MAX, u64::MAX, 1, 3, span]).min(domain.len());
-    let low = start_of_run(domain, len, draw);
+    let low = start_of_run(space, domain, len, draw);
     let high = low + (len - 1) as i64;
     if len <= span && draw.one_in(3) {
         Fill::Ramp { low, high, run: span / len }
@@ -137,14 +159,14 @@ fn extents(domains: &[Domain], cells: u64, first: usize) -> Vec<u64> {
     extent
 }
 
-fn rows(domains: &[Domain], rows: u64, draw: &mut Draw) -> Fill {
+fn rows(space: &Space, domains: &[Domain], rows: u64, draw: &mut Draw) -> Fill {
     let cells = (rows * draw.pick(&[1, 2, 8])).min(Fill::MAX_CELLS / 2);
     let extent = extents(domains, cells, draw.up_to(domains.len() as u64 - 1) as usize);
     let (mut origin, mut pitch) = (Vec::new(), Vec::new());
     let apart = draw.pick(&[1, 1, 2, u64::MAX]);
     for (domain, &n) in domains.iter().zip(&extent) {
         let step = apart.min((domain.len() - 1) / (n - 1).max(1)).max(1);
-        origin.push(start_of_run(domain, (n - 1) * step + 1, draw));
+        origin.push(start_of_run(space, domain, (n - 1) * step + 1, draw));
         pitch.push(step);
     }
     let step = Fill::coprime_step(extent.iter().product(), draw.up_to(u32::MAX.into()));

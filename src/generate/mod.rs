@@ -4,13 +4,15 @@ mod draw;
 mod fills;
 mod layouts;
 mod shapes;
+#[cfg(test)]
+pub mod tests;
 
 use arbitrary::Unstructured;
 
 use crate::case::{Case, Placement, Side};
 use crate::error::{Error, Result};
 use crate::space::Space;
-use crate::tensor::{Poison, mix};
+use crate::tensor::{DType, Poison, mix};
 use draw::Draw;
 
 pub use fills::{plain_fill, top_rows};
@@ -26,16 +28,18 @@ pub enum Scale {
     Medium,
     /// Around 2^30, 2^31 and 2^32.
     Huge,
+    /// As huge, but in small buffers: it is coordinates, parameters and their products that grow.
+    Far,
 }
 
 impl Scale {
-    pub const ALL: [Self; 4] = [Self::Tiny, Self::Small, Self::Medium, Self::Huge];
+    pub const ALL: [Self; 5] = [Self::Tiny, Self::Small, Self::Medium, Self::Huge, Self::Far];
 
     /// The most bytes and operations in a case.
     fn budget(self) -> (u64, u64) {
         match self {
             Self::Tiny => (64 << 10, 1 << 22),
-            Self::Small => (1 << 20, 1 << 25),
+            Self::Small | Self::Far => (1 << 20, 1 << 25),
             Self::Medium => (1 << 30, 1 << 31),
             Self::Huge => (u64::MAX, 1 << 36),
         }
@@ -53,12 +57,10 @@ pub struct Limits {
 /// Fails only if a formula of the manifest does.
 pub fn generate(space: &Space, limits: Limits, bytes: &mut Unstructured) -> Result<Case> {
     let draw = &mut Draw(bytes);
-    let drawn = draw.weighted(&[(14, Scale::Tiny), (14, Scale::Small), (2, Scale::Medium), (2, Scale::Huge)]);
+    let drawn =
+        draw.weighted(&[(14, Scale::Tiny), (14, Scale::Small), (2, Scale::Medium), (2, Scale::Huge), (2, Scale::Far)]);
     let mut scale = limits.scale.unwrap_or(drawn);
     let dtype = draw.pick(&space.manifest.promise.dtypes);
-    let placement =
-        Placement { flush: draw.pick(&[Side::End, Side::End, Side::Start]), poison: draw.pick(&Poison::ALL) };
-
     // A long stride over a few elements reaches a large offset at little cost.
     let far = (scale == Scale::Huge && layouts::can_slice(space) && draw.one_in(6))
         .then(|| shapes::boundary(space, scale, draw));
@@ -66,15 +68,50 @@ pub fn generate(space: &Space, limits: Limits, bytes: &mut Unstructured) -> Resu
         scale = Scale::Tiny;
     }
     let vars = shapes::choose(space, dtype, scale, limits.max_memory, draw)?;
-    let sizes = space.sizes(&vars, dtype, &[]).map_err(|invalid| Error::harness(space.schema().describe(&invalid)))?;
-    let layouts = layouts::choose(space, &vars, dtype, &sizes, far, limits.max_memory, draw)?;
-    let tensors = fills::choose(space, dtype, &sizes, layouts, draw)?;
-    Ok(space.assemble(&vars, dtype, tensors, placement))
+    furnish(space, &vars, dtype, far, limits, draw)
 }
 
-/// Case `index` of a campaign. It depends on nothing but its arguments.
-pub fn nth(space: &Space, limits: Limits, seed: u64, index: u64) -> Result<Case> {
+/// Gives valid variables their tensors.
+fn furnish(
+    space: &Space,
+    vars: &[i64],
+    dtype: DType,
+    far: Option<u64>,
+    limits: Limits,
+    draw: &mut Draw,
+) -> Result<Case> {
+    let placement =
+        Placement { flush: draw.pick(&[Side::End, Side::End, Side::Start]), poison: draw.pick(&Poison::ALL) };
+    let sizes = space.sizes(vars, dtype, &[]).map_err(|invalid| Error::harness(space.schema().describe(&invalid)))?;
+    let layouts = layouts::choose(space, vars, dtype, &sizes, far, limits.max_memory, draw)?;
+    let tensors = fills::choose(space, dtype, &sizes, layouts, draw)?;
+    Ok(space.assemble(vars, dtype, tensors, placement))
+}
+
+/// A case near `parent`, which is worth staying near for the code that it reached.
+pub fn vary(space: &Space, limits: Limits, parent: &Case, bytes: &mut Unstructured) -> Result<Case> {
+    let draw = &mut Draw(bytes);
+    let vars = shapes::vary(space, parent, limits.scale.unwrap_or(Scale::Small), limits.max_memory, draw)?;
+    let mut case = furnish(space, &vars, parent.dtype, None, limits, draw)?;
+    for (name, old) in &parent.tensors {
+        let (keeps_layout, keeps_values) = (!draw.one_in(4), !draw.one_in(4));
+        let mut heir = case.clone();
+        let tensor = &mut heir.tensors[name];
+        if let Some(layout) = old.layout.style().layout(&tensor.layout.shape).filter(|_| keeps_layout) {
+            tensor.layout = layout;
+        }
+        if keeps_values {
+            (tensor.fill, tensor.patches) = (old.fill.clone(), old.patches.clone());
+        }
+        if space.admit(&heir).is_ok_and(|sizes| space.schema().bytes(&sizes) <= limits.max_memory) {
+            case = heir;
+        }
+    }
+    Ok(case)
+}
+
+/// The bytes of case `index` of a campaign.
+pub fn bytes(seed: u64, index: u64) -> Vec<u8> {
     let stream = mix(mix(seed, 0), index);
-    let bytes: Vec<u8> = (0..96).flat_map(|word| mix(stream, word).to_le_bytes()).collect();
-    generate(space, limits, &mut Unstructured::new(&bytes))
+    (0..96).flat_map(|word| mix(stream, word).to_le_bytes()).collect()
 }

@@ -1,6 +1,7 @@
 //! Dims and parameters: small ones first, then one quantity driven to a boundary.
 
 use super::{Draw, Scale};
+use crate::case::Case;
 use crate::error::Result;
 use crate::space::{BOUNDARIES, Quantity, Space, Subject, Walk};
 use crate::tensor::DType;
@@ -41,6 +42,23 @@ pub(super) fn choose(space: &Space, dtype: DType, scale: Scale, max_memory: u64,
     walk.finish()
 }
 
+/// The parent's variables with one of them moved: a little, or to an edge.
+pub(super) fn vary(space: &Space, parent: &Case, scale: Scale, max_memory: u64, draw: &mut Draw) -> Result<Vec<i64>> {
+    let (max_bytes, max_work) = scale.budget();
+    let mut walk = Walk::new(space, parent.dtype, max_bytes.min(max_memory), max_work);
+    walk.vars = space.vars_of(parent);
+    if !space.quantities.is_empty() {
+        let var = draw.up_to(walk.vars.len() as u64 - 1) as usize;
+        let (value, constant) = (walk.vars[var], boundary(space, Scale::Small, draw) as i64);
+        match draw.up_to(3) {
+            0 => {}
+            1 => drop(Edge::choose(space, scale, draw).reach(space, &mut walk, draw)),
+            _ => walk.move_to(var, draw.pick(&[value + 1, value - 1, value * 2, value / 2, constant, constant + 1])),
+        }
+    }
+    walk.finish()
+}
+
 /// Gives each variable an ordinary value.
 fn scatter(space: &Space, walk: &mut Walk, scale: Scale, draw: &mut Draw) {
     let vars = &space.schema().vars;
@@ -74,17 +92,17 @@ pub(super) fn boundary(space: &Space, scale: Scale, draw: &mut Draw) -> u64 {
     let range = match scale {
         Scale::Tiny | Scale::Small => 8..=16384,
         Scale::Medium => 16385..=1 << 27,
-        Scale::Huge => (1 << 27) + 1..=1 << 34,
+        Scale::Huge | Scale::Far => (1 << 27) + 1..=1 << 34,
     };
     let within = |all: &[u64]| all.iter().copied().filter(|value| range.contains(value)).collect::<Vec<_>>();
     let constants = within(&space.constants);
-    if !constants.is_empty() && draw.one_in(4) {
+    if !constants.is_empty() && draw.one_in(3) {
         return draw.pick(&constants);
     }
     match scale {
         Scale::Tiny | Scale::Small => draw.pick(&within(&BOUNDARIES)) * draw.pick(&[1, 1, 1, 2, 3, 4]),
         Scale::Medium => draw.weighted(&[(4, 1 << 16), (1, 46341), (2, 1 << 24), (1, 1 << 21)]),
-        Scale::Huge => draw.weighted(&[(5, 1 << 31), (2, 1 << 32), (1, 1 << 30)]),
+        Scale::Huge | Scale::Far => draw.weighted(&[(5, 1 << 31), (2, 1 << 32), (1, 1 << 30)]),
     }
 }
 
@@ -99,11 +117,15 @@ struct Edge<'a> {
 impl<'a> Edge<'a> {
     fn choose(space: &'a Space, scale: Scale, draw: &mut Draw) -> Self {
         // Large indices overflow by way of element counts; small edges are mostly a dim's own.
-        let (of_vars, of_elements) = if scale == Scale::Huge { (2, 10) } else { (10, 3) };
+        let (of_vars, of_elements, of_ranges) = match scale {
+            Scale::Huge => (2, 10, 2),
+            Scale::Far => (4, 0, 8),
+            _ => (10, 3, 2),
+        };
         let weights = [
             (of_vars, Subject::Var),
             (of_elements, Subject::Elements),
-            (2, Subject::Range),
+            (of_ranges, Subject::Range),
             (1, Subject::Derived),
             (1, Subject::Grid),
             (2, Subject::Product),

@@ -79,7 +79,7 @@ pub fn finding(target: &Target, finding: &Finding) -> String {
         target.name(),
         [brief.to_string()].into_iter().chain(indices).collect::<Vec<_>>().join(", ")
     )];
-    lines.extend(failure.notes.iter().cloned().chain(saved.explanation.lines()));
+    lines.extend(failure.notes.iter().cloned().chain(saved.explanation.lines(failure.kind)));
     if let [failures, runs] = saved.reproduced
         && failures < runs
     {
@@ -100,5 +100,8 @@ pub fn finding(target: &Target, finding: &Finding) -> String {
     }
     // Messages are passed through as they are, and these hold users' text.
     let printable = |line: String| line.replace(char::is_control, " ");
-    render(group.elements(lines.into_iter().map(|line| Level::NOTE.no_name().message(printable(line)))))
+    let text = render(group.elements(lines.into_iter().map(|line| Level::NOTE.no_name().message(printable(line)))));
+    // With no source to quote, the second line is an empty gutter.
+    let kept = text.lines().enumerate().filter(|(number, _)| *number != 1 || !failure.sites.is_empty());
+    kept.map(|(_, line)| line).collect::<Vec<_>>().join("\n")
 }

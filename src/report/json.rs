@@ -31,6 +31,8 @@ fn target(summary: &TargetSummary, device: Option<&str>) -> Value {
         "cases_over_2_31": summary.huge,
         "cases_digest": format!("{:016x}", summary.digest),
         "guards": summary.guards,
+        "cases_emulated_beside": summary.emulated,
+        "coverage": summary.covered.report(&summary.target),
         "has_reference": summary.target.manifest().op.reference.is_some(),
         "limits": summary.target.limits(),
         "findings": summary.findings.iter().map(finding).collect::<Value>(),
@@ -48,7 +50,7 @@ fn finding(finding: &Finding) -> Value {
         "buffer": failure.buffer,
         "message": failure.message,
         "notes": failure.notes,
-        "explanation": saved.explanation.lines(),
+        "explanation": saved.explanation.lines(failure.kind),
         "found_after_seconds": finding.found_after.map(|time| time.as_secs_f64()),
         "shrink_seconds": finding.shrunk_in.map(|time| time.as_secs_f64()),
     })

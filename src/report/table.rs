@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use indexmap::IndexMap;
+
 use crate::campaign::{Summary, TargetSummary};
 use crate::device::Guards;
+use crate::emu::CoverageReport;
 use crate::error::grouped;
 use crate::oracle::Backend;
 
@@ -28,11 +31,14 @@ fn plural(count: u64, noun: &str) -> String {
 }
 
 pub fn closing(summary: &Summary, backend: &Backend, elapsed: Duration) -> String {
+    let coverage: Vec<_> = summary.targets.iter().map(|s| s.covered.report(&s.target)).collect();
     let mut rows =
         vec![["target", "passed", "partial", "failed", "skipped", "over 2^31", "findings"].map(String::from).to_vec()];
-    for s in &summary.targets {
+    rows[0].extend(coverage.iter().any(Option::is_some).then(|| "branches".into()));
+    for (s, coverage) in summary.targets.iter().zip(&coverage) {
         let counts = [s.passed, s.partial, s.failed, s.skipped, s.huge, s.findings.len() as u64];
-        rows.push([s.target.name().into()].into_iter().chain(counts.map(grouped)).collect());
+        let branches = coverage.iter().map(|coverage| format!("{}/{}", coverage.branches_reached, coverage.branches));
+        rows.push([s.target.name().into()].into_iter().chain(counts.map(grouped)).chain(branches).collect());
     }
     let mut lines = if summary.targets.is_empty() { Vec::new() } else { columns(&rows, 1) };
     lines.push(String::new());
@@ -43,7 +49,20 @@ pub fn closing(summary: &Summary, backend: &Backend, elapsed: Duration) -> Strin
         }
     }
     lines.extend(reasons.iter().map(|((label, why), count)| format!("{label} ({}): {why}", grouped(*count))));
-    lines.extend(summary.targets.iter().flat_map(remarks));
+    let mut subjects: IndexMap<String, Vec<&str>> = IndexMap::new();
+    for (s, coverage) in summary.targets.iter().zip(&coverage) {
+        remarks(s, coverage.as_ref())
+            .into_iter()
+            .for_each(|remark| subjects.entry(remark).or_default().push(s.target.name()));
+    }
+    lines.extend(subjects.iter().map(|(remark, names)| format!("{}: {remark}", names.join(", "))));
+    let emulated: u64 = summary.targets.iter().map(|s| s.emulated).sum();
+    if emulated > 0 {
+        lines.push(format!(
+            "the emulator ran {} beside the GPU, for its checkers and the branch counts",
+            plural(emulated, "case")
+        ));
+    }
 
     let used = |guards| summary.targets.iter().any(|s| s.guards.contains(&guards));
     let guards = match (used(Guards::Unmapped), used(Guards::Sink)) {
@@ -62,18 +81,25 @@ pub fn closing(summary: &Summary, backend: &Backend, elapsed: Duration) -> Strin
     lines.join("\n")
 }
 
+/// Runs of consecutive numbers, as in `3, 7-9`.
+pub(super) fn ranges(lines: &[u32]) -> String {
+    let show = |run: &[u32]| if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() };
+    lines.chunk_by(|a, b| a + 1 == *b).map(show).collect::<Vec<_>>().join(", ")
+}
+
 /// What a clean row does not mean.
-fn remarks(summary: &TargetSummary) -> Vec<String> {
-    let (name, manifest) = (summary.target.name(), summary.target.manifest());
-    let mut remarks = Vec::new();
+pub(super) fn remarks(summary: &TargetSummary, coverage: Option<&CoverageReport>) -> Vec<String> {
+    let (target, mut remarks) = (&summary.target, Vec::new());
     if summary.cases() == summary.skipped {
-        remarks.push(format!("{name}: no case was checked"));
+        remarks.push("no case was checked".into());
     }
-    if manifest.op.reference.is_none() {
-        remarks.push(format!("{name}: values were not checked against a reference, since its op has none"));
+    if target.manifest().op.reference.is_none() {
+        remarks.push("values were not checked against a reference, only across layouts and GPU runs".into());
     }
-    if summary.target.bundle.path.is_some() && !summary.target.limits().is_empty() {
-        remarks.push(format!("{name}: checked only where {}", summary.target.limits().join(", ")));
+    if target.bundle.path.is_some() && !target.limits().is_empty() {
+        remarks.push(format!("checked only where {}", target.limits().join(", ")));
     }
+    let never = coverage.iter().flat_map(|coverage| &coverage.lines_never_reached);
+    remarks.extend(never.map(|(file, lines)| format!("never reached {file}:{}", ranges(lines))));
     remarks
 }

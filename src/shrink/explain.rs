@@ -3,12 +3,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Probe, Shrinker};
+use super::{Probe, Shrinker, values};
 use crate::case::Case;
 use crate::error::grouped;
 use crate::op::{Role, Sizes};
 use crate::space::{BOUNDARIES, Quantity, Space, Subject, boundary_name};
 use crate::tensor::{Fill, Style};
+use crate::verdict::Kind;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,7 +22,7 @@ pub struct Explanation {
     pub independent_of: Vec<String>,
     /// The cases that were run to shrink and explain this one.
     pub probes: usize,
-    /// They ran on the emulator, although the failure was found and confirmed on a GPU.
+    /// They ran on the emulator, although the device was a GPU.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub emulated: bool,
     /// The shrinker ran out of time, or of GPU faults.
@@ -46,15 +47,18 @@ impl Threshold {
     }
 }
 
+fn is_close(passes: i64, fails: i64) -> bool {
+    fails.abs_diff(passes) <= (fails.unsigned_abs() / 8).max(1)
+}
+
 /// The well-known boundary between two close values.
 fn boundary_between(passes: i64, fails: i64) -> Option<u64> {
-    let close = fails.abs_diff(passes) <= (fails.unsigned_abs() / 8).max(1);
-    BOUNDARIES.into_iter().rfind(|&b| close && b >= 32 && (passes..=fails).contains(&(b as i64)))
+    BOUNDARIES.into_iter().rfind(|&b| is_close(passes, fails) && b >= 32 && (passes..=fails).contains(&(b as i64)))
 }
 
 impl Explanation {
     /// One sentence to a line.
-    pub fn lines(&self) -> Vec<String> {
+    pub fn lines(&self, kind: Kind) -> Vec<String> {
         let mut lines = Vec::new();
         let mut boundary = None;
         if let Some(Threshold { quantity, passes, fails, scratch }) = &self.threshold {
@@ -77,8 +81,10 @@ impl Explanation {
         }
         lines.extend(self.unfinished.then(|| "shrinking stopped early; `warpfuzz shrink` goes on from here".into()));
         let cause = match boundary.unwrap_or(0) {
+            // The message of a rejected launch has the cause already.
+            _ if kind == Kind::Launch => return lines,
             32 => "code that assumes a single warp, or a whole number of them",
-            1024 => "the limit of 1,024 threads in a block",
+            1024 => "code that assumes a single block",
             46341 => "a product of two sizes in 32 bits",
             0x1_0000 => "a grid axis that stops at 65,535, or a 16-bit index",
             0x100_0000 => "an index or a count held in an f32",
@@ -91,8 +97,9 @@ impl Explanation {
 
     /// A `require` that would keep below the threshold, where that looks like a deliberate limit.
     pub fn limit(&self) -> Option<String> {
-        let Threshold { quantity, passes, .. } = self.threshold.as_ref().filter(|threshold| threshold.passes >= 32)?;
-        Some(format!("{quantity} <= {passes}"))
+        let &Threshold { ref quantity, passes, fails, .. } = self.threshold.as_ref()?;
+        let most = boundary_between(passes, fails).map_or(passes, |boundary| (boundary as i64).min(fails - 1));
+        (passes >= 32 && is_close(passes, fails)).then(|| format!("{quantity} <= {most}"))
     }
 
     /// Whether `case` has all that this failure was seen to need.
@@ -112,7 +119,7 @@ fn features(space: &Space, case: &Case, sizes: &Sizes) -> Vec<String> {
     if case.dtype != space.manifest.promise.dtypes[0] {
         features.push(case.dtype.to_string());
     }
-    features.extend(case.dims.iter().filter(|(_, n)| **n == 0).map(|(name, _)| format!("{name} = 0")));
+    features.extend(case.dims.values().any(|&n| n == 0).then(|| "an empty tensor".into()));
     for (name, tensor) in &case.tensors {
         let style = tensor.layout.style();
         let has = [
@@ -133,24 +140,32 @@ impl Shrinker<'_> {
         let Ok(sizes) = self.space.admit(&self.best) else { return Explanation::default() };
         self.stopped = false;
         let mut seen = vec![(sizes.clone(), true)];
-        for case in self.neighbours() {
+        for case in self.nearest_pass().into_iter().chain(self.neighbours()) {
             let probe = self.probe(&case);
             if let (Probe::Fails | Probe::Passes, Ok(sizes)) = (probe, self.space.admit(&case)) {
                 seen.push((sizes, probe == Probe::Fails));
             }
+        }
+        // A huge case in a wider type may not fit in memory, which says nothing of the type.
+        let mut needs = features(self.space, &self.best, &sizes);
+        if self.probe(&values::with_plain_dtype(self)) == Probe::Unchecked {
+            needs.retain(|need| need != self.best.dtype.name());
         }
         let ranked = self.space.quantities.iter().filter_map(|quantity| self.rank(quantity, &seen, buffer));
         let threshold = ranked.min_by_key(|(rank, _)| *rank).map(|(_, threshold)| threshold);
         let involved =
             threshold.as_ref().and_then(|threshold| threshold.quantity(self.space)).map_or(0, |quantity| quantity.vars);
         let independent_of = self.independent_of(involved);
-        Explanation {
-            threshold,
-            needs: features(self.space, &self.best, &sizes),
-            independent_of,
-            probes: self.seen.len(),
-            ..Explanation::default()
-        }
+        Explanation { threshold, needs, independent_of, probes: self.seen.len(), ..Explanation::default() }
+    }
+
+    /// Just below the largest size there may be another failure, so this looks ever further down.
+    fn nearest_pass(&mut self) -> Option<Case> {
+        let (vars, largest) = (self.vars(), *self.raised().first()?);
+        let distances = [1, 2, 32, 1 << 10, 1 << 16, 1 << 22].into_iter().filter(|&by| by < vars[largest]);
+        let below: Vec<Case> =
+            distances.filter_map(|by| self.resized(&self.moved(&[(largest, vars[largest] - by)]))).collect();
+        below.into_iter().find(|case| self.probe(case) == Probe::Passes)
     }
 
     /// Each size one step smaller. Then the largest halved and another doubled, which tells apart

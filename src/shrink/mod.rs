@@ -5,6 +5,8 @@
 mod edit;
 mod explain;
 mod sizes;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::collections::HashMap;
@@ -21,8 +23,10 @@ pub enum Probe {
     /// It fails in the way that is being shrunk.
     Fails,
     Passes,
-    /// It could not be checked, or fails in another way.
+    /// It fails in another way, or is no case of the target.
     Other,
+    /// It could not be run, or the run shows nothing.
+    Unchecked,
     /// The budget is spent. Shrinking ends, and so does explaining if it is said again.
     Stop,
 }

@@ -1,7 +1,7 @@
 //! Passes that make layouts, types and values plainer.
 
 use super::Shrinker;
-use crate::case::Placement;
+use crate::case::{Case, Placement};
 use crate::generate::top_rows;
 use crate::space::Domain;
 use crate::tensor::{Fill, Patch, Style, Tensor};
@@ -25,6 +25,10 @@ pub(super) fn plain_layouts(s: &mut Shrinker) {
 }
 
 pub(super) fn plain_dtype(s: &mut Shrinker) {
+    s.attempt(Some(with_plain_dtype(s)));
+}
+
+pub(super) fn with_plain_dtype(s: &Shrinker) -> Case {
     let mut case = s.best.clone();
     case.dtype = s.space.manifest.promise.dtypes[0];
     for decl in s.space.schema().operands().filter(|decl| decl.dtype.is_none()) {
@@ -35,7 +39,7 @@ pub(super) fn plain_dtype(s: &mut Shrinker) {
         }
         tensor.dtype = case.dtype;
     }
-    s.attempt(Some(case));
+    case
 }
 
 pub(super) fn plain_fills(s: &mut Shrinker) {
@@ -80,12 +84,7 @@ pub(super) fn plain_fills(s: &mut Shrinker) {
 }
 
 /// Moves a valid index towards 0, and an invalid one towards just outside its range.
-fn lower_int(
-    s: &mut Shrinker,
-    value: i64,
-    domain: &Domain,
-    with: impl Fn(&Shrinker, i64) -> Option<crate::case::Case>,
-) {
+fn lower_int(s: &mut Shrinker, value: i64, domain: &Domain, with: impl Fn(&Shrinker, i64) -> Option<Case>) {
     let goal = match value {
         _ if domain.valid.contains(&value) => domain.clamp(0),
         _ if value > *domain.valid.end() || s.attempt(with(s, domain.valid.end() + 1)) => domain.valid.end() + 1,

@@ -23,6 +23,8 @@ pub struct Space {
     pub quantities: Vec<Quantity>,
     /// Numbers that the manifest and the kernel compare with, in order.
     pub constants: Vec<u64>,
+    /// The kernel's alone, with their signs and fractions: candidates for the data.
+    pub values: Vec<f64>,
 }
 
 /// Why a case is not for this target.
@@ -36,7 +38,11 @@ pub enum Refusal {
 }
 
 impl Space {
-    pub fn new(manifest: Manifest, kernel_constants: impl IntoIterator<Item = u64>) -> Result<Self> {
+    /// `values` are the constants that the kernel compares with.
+    pub fn new(manifest: Manifest, mut values: Vec<f64>) -> Result<Self> {
+        values.sort_by(f64::total_cmp);
+        values.dedup();
+        let kernel_constants = values.iter().filter(|value| value.fract() == 0.0).map(|value| value.abs() as u64);
         let schema = &manifest.op.schema;
         let controls = manifest.launches.iter().flat_map(|launch| launch.controls());
         let formulas = controls.chain(&schema.requires).chain(schema.lets().map(|(_, formula)| formula));
@@ -44,7 +50,7 @@ impl Space {
         let mut constants: Vec<u64> = own.chain(kernel_constants).filter(|c| (2..1 << 40).contains(c)).collect();
         constants.sort_unstable();
         constants.dedup();
-        let mut space = Self { quantities: quantity::all(&manifest)?, manifest, bases: Vec::new(), constants };
+        let mut space = Self { quantities: quantity::all(&manifest)?, manifest, bases: Vec::new(), constants, values };
         let bases = space.manifest.promise.dtypes.iter().map(|&dtype| walk::find_base(&space, dtype));
         space.bases = bases.collect::<Result<_>>()?;
         Ok(space)

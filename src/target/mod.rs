@@ -48,10 +48,12 @@ impl Target {
         let bodies = entries.iter().flatten().filter_map(|&entry| module.functions[entry].body.as_ref());
         let compared = bodies.flatten().filter(|instruction| instruction.opcode == "setp");
         let constants = compared.flat_map(|instruction| &instruction.operands).filter_map(|operand| match operand {
-            Operand::Int(value) => Some(value.unsigned_abs()),
+            Operand::Int(value) => Some(*value as f64),
+            Operand::F32(bits) => Some(f32::from_bits(*bits).into()),
+            Operand::F64(bits) => Some(f64::from_bits(*bits)),
             _ => None,
         });
-        let space = Space::new(manifest, constants)?;
+        let space = Space::new(manifest, constants.collect())?;
         Ok(Self { bundle, space, module, entries })
     }
 

@@ -191,3 +191,29 @@ mod hex_words {
         String::deserialize(from)?.split_whitespace().map(word).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// These values were computed apart from this code, from the definitions in `docs/cases.md`.
+    #[test]
+    fn golden_vectors() {
+        let offsets = [0, 1, 1 << 31, (1 << 32) + 1];
+        let bits = |fill: &Fill, dtype| offsets.map(|offset| fill.bits(dtype, offset));
+        let uniform = Fill::Uniform { seed: u64::MAX, low: -100, high: 100 };
+        assert_eq!(bits(&uniform, DType::I32), [0x4f, 0x53, 0xffffffd0, 0x4]);
+        assert_eq!(bits(&uniform, DType::F16), [0x54f0, 0x5530, 0xd200, 0x4400]);
+        let real = Fill::Real { seed: 7, center: 3, exponent: -2 };
+        assert_eq!(bits(&real, DType::F32), [0x3f71e5f0, 0x3f42261e, 0x3f6c7378, 0x3f760370]);
+        assert_eq!(bits(&real, DType::Bf16), [0x3f72, 0x3f42, 0x3f6c, 0x3f76]);
+        assert_eq!(
+            bits(&real, DType::F64),
+            [0x3fee3cbe1e459320, 0x3fe844c3cd7f43c6, 0x3fed8e6ef572f2f2, 0x3feec06e1d0f3a46]
+        );
+        assert_eq!(bits(&Fill::Ramp { low: 5, high: 4000, run: 1 << 20 }, DType::I64), [0x5, 0x5, 0x805, 0xfa0]);
+        let rows = Fill::Rows { origin: vec![10, 20], extent: vec![3, 5], pitch: vec![2, 7], step: 4 };
+        assert_eq!(bits(&rows, DType::I32), [0xa, 0x14, 0xa, 0x22]);
+        assert_eq!(bits(&Fill::Integers { values: [4, 5, 6].into() }, DType::U8), [0x4, 0x5, 0x6, 0x6]);
+    }
+}

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::case::Case;
-use crate::device::{DeviceInfo, Opened};
+use crate::device::{DeviceInfo, Opened, Reached};
 use crate::error::{Error, Result};
 use crate::judge::{Options, Outcome};
 use crate::target::{Bundle, Target};
@@ -50,6 +50,7 @@ struct Request {
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
     pub outcome: Result<Outcome>,
+    pub reached: Option<Reached>,
     /// The worker ends after this reply.
     pub spent: bool,
 }
@@ -111,7 +112,7 @@ impl Worker {
         patience: Duration,
     ) -> std::result::Result<Reply, Lost> {
         if let Err(error) = self.greeting()?.and_then(|device| device.map_err(Error::harness)) {
-            return Ok(Reply { outcome: Err(error), spent: true });
+            return Ok(Reply { outcome: Err(error), reached: None, spent: true });
         }
         let known = self.loaded.iter().position(|own| Arc::ptr_eq(own, target));
         let request = Request {
@@ -140,8 +141,13 @@ impl Worker {
         }
     }
 
-    fn death(&mut self) -> Lost {
+    /// Ending a CUDA process takes a while, so several can be told to before any is waited for.
+    pub fn kill(&mut self) {
         self.child.kill().ok();
+    }
+
+    fn death(&mut self) -> Lost {
+        self.kill();
         Lost::Gone(self.child.wait().map_or("died".into(), |status| format!("died ({status})")))
     }
 }

@@ -38,8 +38,7 @@ fn open(id: DeviceId) -> Opened<(Box<dyn Device>, DeviceInfo)> {
     Ok(match id {
         DeviceId::Cuda(ordinal) => Gpu::open(ordinal)?.map(|(gpu, info)| (Box::new(gpu) as _, info)),
         DeviceId::Emulator => {
-            let info =
-                DeviceInfo { name: "PTX emulator".into(), driver: None, capability: None, free_memory: emu::MEMORY };
+            let info = DeviceInfo { name: emu::NAME.into(), driver: None, capability: None, free_memory: emu::MEMORY };
             Ok((Box::new(Emulator::default()), info))
         }
     })
@@ -70,7 +69,8 @@ fn answer() -> std::io::Result<()> {
             judge(device.as_mut(), &targets[target], &case, options)
         });
         let spent = device.is_spent() || matches!(outcome, Err(Error::Harness(_)));
-        send(&socket, &Reply { outcome, spent })?;
+        let reached = targets.get(target).and_then(|target| device.take_reached(target));
+        send(&socket, &Reply { outcome, reached, spent })?;
         if spent {
             // Dropping the device could wait for a kernel that is still running.
             leave(0);

@@ -119,7 +119,7 @@ extern "C" __global__ void clamps_index(float* y, const float* table, const long
     if (i < count) y[i] = table[min(max(index[i], 0ll), rows - 1ll)];
 }
 
-// The rest are for the checkers. Each block has 64 threads.
+// These are for the checkers. Each block has 64 threads.
 
 KERNEL(shared_race) {
     __shared__ float tile[64];
@@ -188,7 +188,7 @@ KERNEL(returns_before_barrier) {
     y[number()] = ((volatile float*)tile)[threadIdx.x];
 }
 
-// The rest are for ops with no reference.
+// These are for ops with no reference.
 
 // It follows the strides of x, except that it takes the rows of a tall x to be contiguous.
 extern "C" __global__ void ignores_a_stride(float* y, const float* x, int rows, int cols, long long row_stride,
@@ -206,4 +206,14 @@ KERNEL(sums_atomically) {
 
 KERNEL(reads_the_clock) {
     if (number() < n) y[number()] = x[number()] + nanoseconds() / 32 % 65521;
+}
+
+// These two go wrong only at a constant that they compare with.
+
+KERNEL(wrong_at_one_size) {
+    if (number() < n) y[number()] = n == 2731 ? 0.5f : x[number()];
+}
+
+KERNEL(wrong_at_one_value) {
+    if (number() < n) y[number()] = x[number()] == 17.375f ? 0.5f : x[number()];
 }

@@ -91,13 +91,13 @@ macro_rules! on_every_device {
             #[test]
             #[ignore = "needs a GPU"]
             fn gpu_unmapped() {
-                TEST("--device cuda --guards unmapped");
+                TEST("--device cuda --gpu-only --guards unmapped");
             }
 
             #[test]
             #[ignore = "needs a GPU"]
             fn gpu_sink() {
-                TEST("--device cuda --guards sink");
+                TEST("--device cuda --gpu-only --guards sink");
             }
         }
     )*};

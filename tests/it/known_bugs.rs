@@ -62,7 +62,7 @@ fn correct_kernels_stay_clean() {
 /// The shape from the public report fails on the known-bug target, and passes on the correct kernel.
 fn reported(device: &str, bug: &str, op: &str, set: &str) {
     let project = Project::new();
-    let check = |target: &str| project.run(&format!("check {target} --device {device} --json --set {set}"));
+    let check = |target: &str| project.run(&format!("check {target} --device {device} --gpu-only --json --set {set}"));
     assert_eq!(check(&format!("known-bugs/{bug}")).exits(1).findings().len(), 1);
     let cases = &check(op).exits(0).target()["cases"];
     assert!(cases["passed"] == 1 || (device == "emu" && cases["partial"] == 1), "{cases}");

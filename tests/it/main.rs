@@ -2,8 +2,10 @@
 
 mod common;
 
+mod checkers;
 mod conformance;
 mod examples;
 mod known_bugs;
 mod manifests;
 mod mishaps;
+mod stored;

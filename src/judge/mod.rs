@@ -1,5 +1,7 @@
 //! One case on one device, in this process: run it, compare it, give the verdict.
 
+mod twins;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,6 +43,12 @@ pub fn judge(device: &mut dyn Device, target: &Arc<Target>, case: &Case, options
         if !matches!(&again, Outcome::Verdict(Verdict::Fail(second)) if second.message == failure.message) {
             return Ok(Outcome::Verdict(Verdict::Inconclusive("an output value equals the poison".into())));
         }
+    }
+    if matches!(&outcome, Outcome::Verdict(Verdict::Pass(Checked { partial: None, rejected: None, .. })))
+        && target.manifest().op.reference.is_none()
+        && let Some(failure) = (twins::Twins { device, target, case, options }).compare()?
+    {
+        return Ok(Outcome::Verdict(failure.into()));
     }
     Ok(outcome)
 }

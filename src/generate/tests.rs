@@ -1,0 +1,76 @@
+//! Properties of generated cases, over every built-in target.
+
+use std::sync::LazyLock;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+use crate::kernels;
+use crate::op::{Inputs, Reference, Role, Window};
+use crate::target::Target;
+
+pub static TARGETS: LazyLock<Vec<Target>> =
+    LazyLock::new(|| kernels::all().map(|builtin| Target::builtin(builtin).unwrap()).collect());
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// A position in [`TARGETS`], and a case for that target.
+pub fn cases(limits: Limits) -> impl Strategy<Value = (usize, Case)> {
+    let case = move |(target, bytes): (usize, Vec<u8>)| {
+        (target, generate(&TARGETS[target].space, limits, &mut Unstructured::new(&bytes)).unwrap())
+    };
+    (0..TARGETS.len(), prop::collection::vec(any::<u8>(), 0..400)).prop_map(case)
+}
+
+pub const ANY_SCALE: Limits = Limits { max_memory: 20 << 30, scale: None };
+const TINY: Limits = Limits { scale: Some(Scale::Tiny), ..ANY_SCALE };
+
+fn assert_valid(target: &Target, case: &Case) {
+    let sizes = target.space.admit(case).unwrap();
+    assert!(target.space.schema().bytes(&sizes) <= ANY_SCALE.max_memory);
+    target.plan(case, &sizes).unwrap();
+}
+
+proptest! {
+    #![proptest_config(seeded(3000))]
+
+    #[test]
+    fn every_case_is_valid_and_so_is_its_variation((target, case) in cases(ANY_SCALE), seed: u64) {
+        let target = &TARGETS[target];
+        assert_valid(target, &case);
+        assert_valid(target, &vary(&target.space, ANY_SCALE, &case, &mut Unstructured::new(&bytes(seed, 0))).unwrap());
+    }
+
+    #[test]
+    fn joined_windows_equal_the_whole_output((target, case) in cases(TINY), cut: u64) {
+        let space = &TARGETS[target].space;
+        let sizes = space.admit(&case).unwrap();
+        let Some(Reference::Windows(compute)) = space.manifest.op.reference else { return Ok(()) };
+        let inputs = Inputs::new(&case, space.schema(), &sizes, DType::F32);
+        for decl in space.schema().operands().filter(|decl| decl.role == Role::Output && sizes.numel(decl) > 0) {
+            let tensor = &case.tensors[&decl.name];
+            let row = if decl.whole_rows { *tensor.layout.shape.last().unwrap() } else { 1 };
+            let (len, seen) = (tensor.layout.numel(), vec![0; 8 * tensor.layout.numel() as usize]);
+            let window = |range| compute(&inputs, &Window { output: &decl.name, tensor, range, seen: &seen }).to_vec();
+            let cut = cut % len / row * row;
+            if space.flaw(&case, &sizes).is_none() {
+                prop_assert_eq!([window(0..cut), window(cut..len)].concat(), window(0..len));
+            }
+        }
+    }
+}
+
+#[test]
+fn every_builtin_gets_each_kind_of_edge() {
+    for target in TARGETS.iter() {
+        let limits = Limits { max_memory: 64 << 30, scale: None };
+        let case = |index| generate(&target.space, limits, &mut Unstructured::new(&bytes(1, index))).unwrap();
+        let cases: Vec<Case> = (0..3000).map(case).collect();
+        let has_dim = |wanted: fn(i64) -> bool| cases.iter().any(|case| case.dims.values().any(|&n| wanted(n)));
+        assert!(has_dim(|n| n == 0) && has_dim(|n| n == 33) && has_dim(|n| n == 65537), "{}", target.name());
+        assert!(cases.iter().any(|case| target.largest_buffer(case) > 1 << 31), "{}", target.name());
+    }
+}

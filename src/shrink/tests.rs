@@ -1,0 +1,44 @@
+//! The shrinker against predicates whose smallest failing case is known.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::generate::tests::{ANY_SCALE, TARGETS, cases, seeded};
+use crate::verdict::Kind;
+
+fn numel(case: &Case, tensor: usize) -> u64 {
+    case.tensors[tensor % case.tensors.len()].layout.numel()
+}
+
+fn shrunk(space: &Space, case: Case, fails: impl Fn(&Case) -> bool) -> (Case, Explanation) {
+    let mut predicate = |case: &Case| if fails(case) { Probe::Fails } else { Probe::Passes };
+    let mut shrinker = Shrinker::new(space, case, &mut predicate);
+    (shrinker.shrink().clone(), shrinker.explain(None))
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn shrinking_keeps_the_failure((target, case) in cases(ANY_SCALE), tensor: usize, share in 1..5u64) {
+        let (space, least) = (&TARGETS[target].space, numel(&case, tensor) / share);
+        let is_odd = |case: &Case| case.dims[0] % 2 == 1;
+        let fails = |other: &Case| numel(other, tensor) >= least && is_odd(other) == is_odd(&case);
+        let (small, _) = shrunk(space, case.clone(), fails);
+        prop_assert!(fails(&small) && space.admit(&small).is_ok());
+        prop_assert!(least > 1 || small.dims.values().all(|&n| n <= 2), "{small}");
+    }
+}
+
+#[test]
+fn an_overflow_is_pinned_exactly_in_few_probes() {
+    let target = TARGETS.iter().find(|target| target.name() == "softmax").unwrap();
+    let sets = [("rows", "70001"), ("cols", "50003")].map(|(name, value)| (name.into(), value.into()));
+    let case = crate::campaign::build_case(&target.space, &sets, 0).unwrap();
+    let (small, explanation) = shrunk(&target.space, case, |case| numel(case, 0) > 1 << 31);
+    assert_eq!(small.to_string(), "rows=1 cols=2147483649");
+    assert!(explanation.probes < 45, "{explanation:?}");
+    let line = &explanation.lines(Kind::Mismatch)[0];
+    assert!(line.starts_with("passes with x.numel = 2,147,483,648; fails with 2,147,483,649 (2^31"), "{line}");
+    assert_eq!(explanation.limit().unwrap(), "x.numel <= 2147483648");
+}

@@ -1,0 +1,139 @@
+//! What the emulator sees and a GPU hides, what a kernel is checked against when it has no
+//! reference, and the coverage that guides the search.
+
+use serde_json::json;
+
+use crate::common::Project;
+use crate::conformance::{
+    COPY, EMULATOR, MAX, fault_line, finds, fuzz, only_finding, project, project_from, stays_clean,
+};
+
+#[test]
+fn a_shared_race_shows_both_sites() {
+    finds(EMULATOR, "shared_race", COPY, "race", 1);
+    let ran = project("shared_race", COPY).run("check kernel.toml --device emu --set length=64").exits(1);
+    ran.says("race on `tile`").says("tile[63 - t] = x[mirrored];").says("((volatile float*)tile)[t]");
+}
+
+#[test]
+fn a_race_between_blocks() {
+    let project = project("race_between_blocks", MAX);
+    project.write("kernel.toml", project.read("kernel.toml") + "[init]\ny = \"-inf\"\n");
+    let finding = only_finding(&project, EMULATOR);
+    assert_eq!((&finding["kind"], &finding["source"]), (&json!("race"), &json!(fault_line("race_between_blocks"))));
+    assert!(finding["message"].as_str().unwrap().contains("another block"));
+}
+
+#[test]
+fn an_uninitialised_shared_read_that_reaches_an_output() {
+    let project = project("uninitialised_shared", MAX);
+    project.write("kernel.toml", project.read("kernel.toml").replace("4096", "63"));
+    let finding = only_finding(&project, EMULATOR);
+    assert_eq!(finding["kind"], "uninitialized");
+    assert_eq!(finding["source"], json!(fault_line("uninitialised_shared")));
+}
+
+#[test]
+fn a_barrier_that_some_threads_skip() {
+    finds(EMULATOR, "divergent_barrier", COPY, "barrier", 41);
+}
+
+#[test]
+fn harmless_idioms_are_no_finding() {
+    stays_clean(&project("stores_same_value", COPY), EMULATOR);
+    stays_clean(&project("returns_before_barrier", COPY), EMULATOR);
+    let project = project("masks_off_a_load", MAX);
+    stays_clean(project.write("kernel.toml", project.read("kernel.toml").replace("4096", "63")), EMULATOR);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn beside_a_gpu_the_checkers_find_what_it_hides() {
+    let project = project("divergent_barrier", COPY);
+    stays_clean(&project, "--device cuda --gpu-only");
+    let finding = only_finding(&project, "--device cuda");
+    assert_eq!(finding["kind"], "barrier");
+    assert!(finding["notes"].to_string().contains("it did not show on the GPU"), "{finding:#}");
+}
+
+fn strided_copy(faulty: u32) -> Project {
+    project_from(&format!(
+        r#"
+        source = "kernels.ptx"
+        layouts = ["strided"]
+        require = ["rows * cols <= 4096"]
+        op = {{ name = "copy", dims = ["rows", "cols"], inputs.x = ["rows", "cols"], outputs.y = ["rows", "cols"] }}
+
+        [[launch]]
+        kernel = "ignores_a_stride"
+        grid = "ceil_div(rows * cols, 64)"
+        block = 64
+        args = ["y", "x", "i32(rows)", "i32(cols)", "i64(x.stride[0])", "i64(x.stride[1])", "i32({faulty})"]
+        "#
+    ))
+}
+
+fn layouts_must_agree(device: &str) {
+    stays_clean(&strided_copy(0), device);
+    let finding = only_finding(&strided_copy(1), device);
+    assert_eq!((&finding["kind"], &finding["dims"]), (&json!("mismatch"), &json!({"rows": 2, "cols": 2})));
+    assert!(finding["explanation"].to_string().contains("`x` permuted"), "{finding:#}");
+}
+
+#[test]
+fn without_a_reference_layouts_must_agree() {
+    layouts_must_agree(EMULATOR);
+    strided_copy(0).run("check kernel.toml --device emu").exits(0).says("not checked against a reference");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn without_a_reference_gpu_runs_must_agree_up_to_rounding() {
+    let unreferenced = |kernel: &str, shape: &str| {
+        project_from(&format!(
+            r#"
+            source = "kernels.ptx"
+            require = ["n <= 200000"]
+            op = {{ name = "own", dims = ["n"], inputs.x = ["n"], outputs.y = [{shape}] }}
+            init.y = 0
+            launch = [{{ kernel = "{kernel}", grid = "ceil_div(n, 64)", block = 64, args = ["y", "x", "null", "i32(n)"] }}]
+            "#
+        ))
+    };
+    let device = "--device cuda --gpu-only";
+    layouts_must_agree(device);
+    unreferenced("sums_atomically", "1").run(&format!("fuzz kernel.toml {device} --cases 3000 --seed 1")).exits(0);
+    let findings =
+        fuzz(&unreferenced("reads_the_clock", "\"n\""), &format!("{device} --fail-fast")).exits(1).findings();
+    assert_eq!(findings[0]["kind"], "nondeterministic");
+}
+
+#[test]
+fn coverage_names_the_lines_never_reached() {
+    let project = project("misaligned", COPY);
+    project.write("kernel.toml", project.read("kernel.toml").replace("4096", "4"));
+    let ran = fuzz(&project, EMULATOR).exits(0);
+    let (coverage, line) = (&ran.target()["coverage"], fault_line("misaligned").unwrap());
+    assert_eq!(format!("kernels.cu:{}", coverage["lines_never_reached"]["kernels.cu"][0]), line);
+    assert_eq!(coverage["branches_reached"].as_u64().unwrap() + 1, coverage["branches"].as_u64().unwrap());
+    project.run("fuzz kernel.toml --device emu --cases 50").exits(0).says(&format!("never reached {line}"));
+}
+
+#[test]
+fn the_constants_in_the_kernel_are_tried() {
+    let finding = |kernel| {
+        let args = "fuzz kernel.toml --device emu --cases 3000 --seed 1 --fail-fast --json";
+        project(kernel, COPY).run(args).exits(1).findings()[0].clone()
+    };
+    assert_eq!(finding("wrong_at_one_size")["dims"]["length"], 2731);
+    assert!(finding("wrong_at_one_value")["message"].as_str().unwrap().contains("expected 17.375"));
+}
+
+#[test]
+fn a_limit_is_suggested_as_a_require_line() {
+    let project = project("copy", COPY);
+    let manifest = project.read("kernel.toml").replace("\"length / 64 + 1\"", "4");
+    project.write("kernel.toml", &manifest);
+    project.run("check kernel.toml --device emu --set length=999").exits(1).says("require = [\"length <= 256\"]");
+    stays_clean(project.write("kernel.toml", manifest.replace("4096", "256")), EMULATOR);
+}
