@@ -20,7 +20,7 @@ for source in "$@"; do (
     arch=$(sed -n 's|^// arch: ||p' "$name.cu")
     ptx=$("$nvcc" -ptx -lineinfo -std=c++17 -arch="${arch:-compute_60}" "$name.cu" -o /dev/stdout)
     {
-        "$nvcc" -MM -std=c++17 "$name.cu" | tr ' ' '\n' | grep -E '^[^/].*\.cuh?$' | sort -u |
+        "$nvcc" -MM -std=c++17 -arch="${arch:-compute_60}" "$name.cu" | tr ' ' '\n' | grep -E '^[^/].*\.cuh?$' | sort -u |
             xargs sha256sum | sed 's|^|// source |'
         # Line information must not record where this checkout or the toolkit is.
         sed -E -e 's|^(\s*\.file\s+[0-9]+ ")[^"]*/include/|\1toolkit/include/|' \

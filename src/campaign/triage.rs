@@ -167,9 +167,13 @@ impl<'a, 'b> Triage<'a, 'b> {
     /// On a GPU one overflow can show as a fault at one size and as a wrong value at the next.
     fn is_same_bug(&self, symptom: &Failure, other: &Failure, case: &Case) -> bool {
         let is_stray = |failure: &Failure| matches!(failure.kind, Kind::OutOfBounds | Kind::Mismatch | Kind::Unwritten);
+        // The emulator can place a GPU's failure only at sizes that it runs enough of.
         let may_drift = self.oracle.backend.is_gpu()
-            && self.target.largest_buffer(case) > 1 << 24
-            && (symptom.sites.is_empty() || other.sites.is_empty());
+            && match (symptom.sites.is_empty(), other.sites.is_empty()) {
+                (true, false) => true,
+                (false, false) => false,
+                (_, true) => self.target.largest_buffer(case) > 1 << 16,
+            };
         symptom.resembles(other)
             || (may_drift
                 && is_stray(symptom)
