@@ -16,6 +16,7 @@ mod op;
 mod verdict;
 
 mod manifest;
+mod python;
 
 #[path = "../kernels/mod.rs"]
 mod kernels;

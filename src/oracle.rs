@@ -9,7 +9,7 @@ use crate::device::{DeviceInfo, Effort, Guards, Reached};
 use crate::error::{Error, Result};
 use crate::judge::{Options, Outcome};
 use crate::shrink::halved;
-use crate::target::{Arch, Target};
+use crate::target::{Target, Tools};
 use crate::verdict::{Failure, Kind, Verdict};
 use crate::worker::{DeviceId, Lost, Reply, Worker};
 
@@ -41,6 +41,7 @@ pub struct Backend {
     pub only_guards: Option<Guards>,
     /// On a GPU, the emulator only says where a failure is, and finds none of its own.
     pub gpu_only: bool,
+    pub tools: Tools,
     pub interrupt: Arc<AtomicBool>,
     /// The worker that found the device.
     first: Mutex<Option<Worker>>,
@@ -60,6 +61,7 @@ impl Backend {
                 let max_memory = max_memory.unwrap_or(info.free_memory - headroom);
                 Ok(Self {
                     id,
+                    tools: Tools { capability: info.capability, python: None },
                     info,
                     no_gpu: None,
                     max_memory,
@@ -84,10 +86,6 @@ impl Backend {
     /// Whether the emulator's checkers look at cases beside the GPU. A race seldom shows on one.
     pub fn has_checkers_beside(&self) -> bool {
         self.is_gpu() && !self.gpu_only
-    }
-
-    pub fn arch(&self) -> Arch {
-        Arch::for_gpu(self.info.capability)
     }
 
     /// The guard mode that runs when `wanted` is asked for. The emulator has none.

@@ -67,7 +67,7 @@ impl<'a> Replayer<'a> {
 
     /// The target that judged the case, and its answer.
     fn judge(&mut self, file: &Path, saved: &Saved) -> Result<(Arc<Target>, Answer)> {
-        let find = || target::find_stored(&saved.target, self.oracle.backend.arch()).map(Arc::new);
+        let find = || target::find_stored(&saved.target, &self.oracle.backend.tools).map(Arc::new);
         let target = self
             .named
             .clone()

@@ -20,6 +20,9 @@ pub struct Cli {
     /// Print one JSON document on standard output
     #[arg(long, global = true)]
     pub json: bool,
+    /// The interpreter for Python references, and whose wheels may hold nvcc [default: python3]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub python: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]

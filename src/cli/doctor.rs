@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::oracle::{Backend, DeviceChoice};
-use crate::target::nvcc;
+use crate::python;
+use crate::target::{Tools, nvcc};
 
 /// The line of `program --version` that holds `marker`.
 fn version(program: impl AsRef<std::ffi::OsStr>, marker: &str) -> Option<String> {
@@ -14,12 +15,16 @@ fn version(program: impl AsRef<std::ffi::OsStr>, marker: &str) -> Option<String>
     String::from_utf8_lossy(&output.stdout).lines().find(|line| line.contains(marker)).map(String::from)
 }
 
-pub fn examine() -> (String, Value) {
+pub fn examine(tools: &Tools) -> (String, Value) {
     let backend = Backend::open(DeviceChoice::Auto, None, Arc::default()).map_err(|error| error.to_string());
     let gpu = backend.and_then(|backend| backend.no_gpu.clone().map_or(Ok(backend.info.clone()), Err));
     let nvcc =
-        nvcc::find().map(|path| format!("{} ({})", version(&path, "release").unwrap_or_default(), path.display()));
-    let python = version("python3", "Python");
+        nvcc::find(tools).map(|path| format!("{} ({})", version(&path, "release").unwrap_or_default(), path.display()));
+    let interpreter = python::interpreter(tools.python.as_deref());
+    let python = version(interpreter, "Python");
+    let numpy = Command::new(interpreter).args(["-c", "import numpy; print(numpy.__version__)"]).output().ok();
+    let numpy =
+        numpy.filter(|ran| ran.status.success()).map(|ran| String::from_utf8_lossy(&ran.stdout).trim().to_owned());
 
     let gpu_line = match &gpu {
         Ok(info) => format!(
@@ -39,7 +44,11 @@ pub fn examine() -> (String, Value) {
         "emulator  built in".into(),
         format!("nvcc      {}", nvcc.as_deref().unwrap_or(&no_nvcc)),
         format!("Python    {}", python.as_deref().unwrap_or("not found; no built-in target needs it")),
+        format!(
+            "NumPy     {}",
+            numpy.as_deref().unwrap_or("not found; only Python references need it: `pip install numpy`")
+        ),
     ];
-    let document = json!({"version": env!("CARGO_PKG_VERSION"), "gpu": gpu.as_ref().ok(), "no_gpu": gpu.as_ref().err(), "nvcc": nvcc, "python": python});
+    let document = json!({"version": env!("CARGO_PKG_VERSION"), "gpu": gpu.as_ref().ok(), "no_gpu": gpu.as_ref().err(), "nvcc": nvcc, "python": python, "numpy": numpy});
     (lines.join("\n"), document)
 }

@@ -20,7 +20,7 @@ use crate::manifest::Build;
 use crate::oracle::Backend;
 use crate::ptx::Module;
 use crate::report::{self, Console};
-use crate::target::{self, Arch, Target};
+use crate::target::{self, Target, Tools};
 use crate::{kernels, worker};
 use args::{Cli, Command, Run};
 
@@ -36,6 +36,7 @@ pub fn main() -> ExitCode {
         console: Console::new(cli.json),
         json: cli.json,
         start: Instant::now(),
+        tools: Tools { capability: None, python: cli.python },
         backend: None,
         seed: None,
         strict: false,
@@ -55,19 +56,20 @@ struct Session {
     console: Console,
     json: bool,
     start: Instant,
+    tools: Tools,
     backend: Option<Backend>,
     seed: Option<u64>,
     strict: bool,
 }
 
 fn find_named(name: Option<String>, backend: &Backend) -> Result<Option<Arc<Target>>> {
-    name.map(|name| target::find_one(&name, backend.arch()).map(Arc::new)).transpose()
+    name.map(|name| target::find_one(&name, &backend.tools).map(Arc::new)).transpose()
 }
 
 fn find_all(names: &[String], backend: &Backend) -> Result<Vec<Arc<Target>>> {
     let mut targets = Vec::new();
     for name in names {
-        targets.extend(target::find(name, backend.arch())?);
+        targets.extend(target::find(name, &backend.tools)?);
     }
     if names.is_empty() {
         targets = kernels::OPS.iter().map(|op| Target::builtin(&op.kernel)).collect::<Result<_>>()?;
@@ -103,7 +105,7 @@ impl Session {
             }
             Command::Check { target, set, seed, run } => {
                 let (backend, console) = self.open(&run)?;
-                let target = Arc::new(target::find_one(&target, backend.arch())?);
+                let target = Arc::new(target::find_one(&target, &backend.tools)?);
                 let case = campaign::build_case(&target.space, &set, seed)?;
                 campaign::check(&target, case, backend, &run.corpus, &|event| console.show(event))?
             }
@@ -117,21 +119,21 @@ impl Session {
                 campaign::shrink(&file, find_named(target, backend)?, backend, &|event| console.show(event))
             }
             Command::List { target: Some(file) } if target::is_code(Path::new(&file)) => {
-                let ptx = target::read_code(Path::new(&file), Path::new(""), &Build::default(), Arch::for_gpu(None))?;
+                let ptx = target::read_code(Path::new(&file), Path::new(""), &Build::default(), &self.tools)?;
                 let (text, kernels) = report::list_kernels(&Module::parse(&ptx)?);
                 return Ok(self.answer(&text, json!({"kernels": kernels})));
             }
             Command::List { target } => {
                 let targets = target.map_or_else(
                     || kernels::all().map(Target::builtin).collect(),
-                    |name| target::find(&name, Arch::for_gpu(None)),
+                    |name| target::find(&name, &self.tools),
                 )?;
                 let (text, listed) =
                     if let [one] = &targets[..] { report::list_one(one) } else { report::list_all(&targets) };
                 return Ok(self.answer(&text, json!({"targets": listed})));
             }
             Command::Doctor => {
-                let (text, document) = doctor::examine();
+                let (text, document) = doctor::examine(&self.tools);
                 return Ok(self.answer(&text, document));
             }
         }))
@@ -151,6 +153,7 @@ impl Session {
         self.strict = run.strict;
         let backend = self.backend.insert(Backend::open(run.device, run.max_memory, interrupt_flag()?)?);
         (backend.only_guards, backend.gpu_only) = (run.guards, run.gpu_only);
+        backend.tools.python.clone_from(&self.tools.python);
         let why = backend.no_gpu.as_ref().map_or(String::new(), |why| format!(", since {why}"));
         let seed = self.seed.map_or(String::new(), |seed| format!("; seed {seed}"));
         self.console.status(&format!("device: {} ({}){why}{seed}", backend.label(), backend.info.name));

@@ -6,7 +6,7 @@ use crate::error::grouped;
 use crate::op::{Expected, Window};
 use crate::target::Buffer;
 use crate::tensor::{DType, unravel};
-use crate::verdict::{Failure, Kind};
+use crate::verdict::{Checked, Failure, Kind, Verdict};
 
 const EXAMPLES: usize = 4;
 
@@ -72,8 +72,14 @@ impl Tally {
         self
     }
 
-    pub fn is_vacuous(&self) -> bool {
-        self.reals && !self.rules_out_zero
+    /// The verdict when none of the checked elements, out of `total`, is wrong.
+    pub fn pass(&self, total: u64) -> Verdict {
+        let partial = if self.checked < total {
+            Some("only part of the output was compared".into())
+        } else {
+            (self.reals && !self.rules_out_zero).then(|| "an output of zeros would have passed".into())
+        };
+        Verdict::Pass(Checked { elements: self.checked, total, partial, rejected: None })
     }
 
     pub fn failure(&self, buffer: &Buffer) -> Option<Failure> {

@@ -1,6 +1,7 @@
 //! Compares what a kernel wrote with its op's reference, a window at a time.
 
 mod element;
+mod numpy;
 mod whole;
 mod windows;
 
@@ -10,10 +11,12 @@ use rayon::prelude::*;
 
 use crate::case::Case;
 use crate::error::Result;
+use crate::manifest::Rule;
 use crate::op::{Inputs, Reference, Role, Sizes, TensorDecl, Window};
+use crate::python;
 use crate::space::Space;
 use crate::target::{Buffer, Plan};
-use crate::verdict::{Checked, Verdict};
+use crate::verdict::Verdict;
 use element::Tally;
 
 /// The most elements in one window, and so in one row that a reference computes whole.
@@ -45,15 +48,24 @@ pub struct Comparison<'a> {
     pub plan: &'a Plan,
     /// The operations that the reference may spend on each output, at about a nanosecond each.
     pub budget: u64,
+    pub python: Option<&'a python::Reference>,
 }
 
 impl Comparison<'_> {
     pub fn run(&self, device: &mut dyn Readback) -> Result<Verdict> {
-        let manifest = &self.space.manifest;
-        let inputs = Inputs::new(self.case, self.space.schema(), self.sizes, manifest.accumulator(self.case.dtype));
-        if let Some(Reference::Validator(validate)) = manifest.op.reference {
-            return self.validate(device, &inputs, validate);
+        match (self.python, self.space.manifest.op.reference) {
+            (Some(python), _) => self.ask_python(device, python),
+            (_, Some(Reference::Validator(validate))) => self.validate(device, &self.inputs(), validate),
+            _ => self.by_windows(device),
         }
+    }
+
+    fn inputs(&self) -> Inputs<'_> {
+        Inputs::new(self.case, self.space.schema(), self.sizes, self.space.manifest.accumulator(self.case.dtype))
+    }
+
+    fn by_windows(&self, device: &mut dyn Readback) -> Result<Verdict> {
+        let inputs = self.inputs();
         let (mut all, mut total) = (Tally::default(), 0);
         for (index, decl, buffer) in self.outputs() {
             let Some(len) = self.used(device, decl, buffer)? else { continue };
@@ -63,18 +75,15 @@ impl Comparison<'_> {
             }
             (all, total) = (all.merge(tally), total + len);
         }
-        let partial = if all.checked < total {
-            Some("only part of the output was compared".into())
-        } else {
-            all.is_vacuous().then(|| "an output of zeros would have passed".into())
-        };
-        Ok(Verdict::Pass(Checked { elements: all.checked, total, partial, rejected: None }))
+        Ok(all.pass(total))
     }
 
-    /// The outputs that the target produces, with their positions among the buffers.
+    /// The outputs that the target produces and that are compared, with their positions among the buffers.
     fn outputs(&self) -> impl Iterator<Item = (usize, &TensorDecl, &Buffer)> {
         let all = self.space.schema().tensors.iter().zip(&self.plan.buffers).enumerate();
-        all.filter(|(index, (decl, _))| decl.role == Role::Output && self.space.manifest.passes(*index))
+        let manifest = &self.space.manifest;
+        all.filter(|(index, (decl, _))| decl.role == Role::Output && manifest.passes(*index))
+            .filter(|(index, _)| manifest.rules[*index] != Rule::Ignore)
             .map(|(index, (decl, buffer))| (index, decl, buffer))
     }
 
@@ -90,7 +99,7 @@ impl Comparison<'_> {
 
     fn check_output(&self, device: &mut dyn Readback, inputs: &Inputs, index: usize, len: u64) -> Result<Tally> {
         let (decl, buffer) = (&self.space.schema().tensors[index], &self.plan.buffers[index]);
-        let tensor = &buffer.tensor;
+        let (tensor, rule) = (&buffer.tensor, self.space.manifest.rules[index]);
         let line = tensor.layout.shape.last().map_or(1, |&n| n.max(1));
         let terms = decl.terms.as_ref().map_or(Ok(0), |terms| terms.int(&self.sizes.0))?;
         let (mut cost, mut row) =
@@ -122,7 +131,11 @@ impl Comparison<'_> {
                 if decl.whole_rows && !tensor.dtype.is_float() && unknown.contains(&true) {
                     return Tally::default();
                 }
-                Tally::of(&window, reference.map(|compute| compute(inputs, &window)).as_ref(), unknown, buffer)
+                let mut expected = reference.map(|compute| compute(inputs, &window));
+                if rule != Rule::Bound {
+                    expected.iter_mut().flatten().for_each(|element| *element = rule.apply(*element));
+                }
+                Tally::of(&window, expected.as_ref(), unknown, buffer)
             });
             tally = std::mem::take(&mut tally).merge(pieces.reduce(Tally::default, Tally::merge));
             tally.wrong == 0

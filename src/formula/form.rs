@@ -50,6 +50,10 @@ impl<'de, S: Deserialize<'de>, L: Deserialize<'de>, T: Deserialize<'de>> Visitor
         S::deserialize(number.into_deserializer()).map(Form::Short)
     }
 
+    fn visit_f64<E: Error>(self, number: f64) -> Result<Self::Value, E> {
+        S::deserialize(number.into_deserializer()).map(Form::Short)
+    }
+
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
         L::deserialize(SeqAccessDeserializer::new(items)).map(Form::List)
     }

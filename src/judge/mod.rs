@@ -35,7 +35,7 @@ pub fn judge(device: &mut dyn Device, target: &Arc<Target>, case: &Case, options
     // With no reference, a value that merely equals the poison looks unwritten, but only once.
     if let Outcome::Verdict(Verdict::Fail(failure)) = &outcome
         && failure.kind == Kind::Unwritten
-        && target.manifest().op.reference.is_none()
+        && (target.manifest().op.reference.is_none() || target.python.is_some())
     {
         let mut other = case.clone();
         other.placement.poison = case.placement.poison.next();
@@ -112,7 +112,8 @@ impl Finished<'_> {
             None => {
                 let each_thread: u64 = if effort == Effort::Quick { 1 << 24 } else { 1 << 35 };
                 let budget = each_thread * rayon::current_num_threads() as u64;
-                Comparison { space: &target.space, case, sizes, plan, budget }.run(device)?
+                Comparison { space: &target.space, case, sizes, plan, budget, python: target.python.as_ref() }
+                    .run(device)?
             }
         };
         Ok(match (verdict, self.shortfall) {

@@ -11,6 +11,7 @@ use crate::case::{Case, Placement};
 use crate::compare::Chunk;
 use crate::device::Device;
 use crate::error::Result;
+use crate::manifest::Rule;
 use crate::op::Role;
 use crate::target::Target;
 use crate::tensor::{DType, Fill, Layout, Tensor, mix, unravel};
@@ -80,7 +81,11 @@ impl Twins<'_> {
         let (manifest, mut results, mut known) = (self.target.manifest(), Vec::new(), true);
         for (index, decl) in manifest.op.schema.tensors.iter().enumerate() {
             // The rows of an output whose length depends on the data may come in any order.
-            if decl.role != Role::Output || !manifest.passes(index) || decl.rows_used.is_some() {
+            if decl.role != Role::Output
+                || !manifest.passes(index)
+                || decl.rows_used.is_some()
+                || manifest.rules[index] == Rule::Ignore
+            {
                 continue;
             }
             let (tensor, mut bits) = (&self.case.tensors[&decl.name], Vec::new());

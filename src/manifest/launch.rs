@@ -56,6 +56,8 @@ pub enum Arg {
     Pointer(usize),
     Null,
     Scalar(DType, Formula),
+    /// A scalar of the case's dtype.
+    Element(Formula),
     /// Passed by value, laid out as C would.
     Struct(Vec<Arg>),
     /// Scalars of one type in device memory, passed as a pointer.
@@ -63,16 +65,17 @@ pub enum Arg {
 }
 
 impl Arg {
-    /// Size and alignment in bytes.
-    pub fn footprint(&self) -> (u64, u64) {
+    /// Size and alignment in bytes, in a case of `dtype`.
+    pub fn footprint(&self, dtype: DType) -> (u64, u64) {
         match self {
             Self::Pointer(_) | Self::Null | Self::Array(..) => (8, 8),
             Self::Scalar(dtype, _) => (dtype.size(), dtype.size()),
+            Self::Element(_) => (dtype.size(), dtype.size()),
             Self::Struct(fields) => {
                 let add = |(end, most): (u64, u64), (size, align): (u64, u64)| {
                     (end.next_multiple_of(align) + size, most.max(align))
                 };
-                let (end, align) = fields.iter().map(Self::footprint).fold((0, 1), add);
+                let (end, align) = fields.iter().map(|field| field.footprint(dtype)).fold((0, 1), add);
                 (end.max(1).next_multiple_of(align), align)
             }
         }
@@ -116,7 +119,11 @@ impl Arg {
         if let Some(tensor) = schema.tensor_index(word) {
             return Ok(Self::Pointer(tensor));
         }
-        let is_name = word.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+        if let Some(inner) = word.strip_prefix("dtype").filter(|rest| rest.starts_with('(')) {
+            return Formula::parse(inner, span, source, &schema.scope).map(Self::Element);
+        }
+        let is_name = word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            && !word.starts_with(|c: char| c.is_ascii_digit());
         if is_name && !schema.scope.contains(word) {
             let known = schema.tensors.iter().map(|tensor| &tensor.name);
             return Err(source.error(span, unknown("tensor", word, known)));

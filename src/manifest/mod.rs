@@ -2,19 +2,25 @@
 
 mod launch;
 mod promise;
+mod rule;
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
 use crate::error::{Result, Source};
 use crate::formula::{Form, Formula, No, Written};
-use crate::op::{Declaration, Name, Op, Role, Table, TensorText};
+use crate::op::{Declaration, Name, Op, Reference, Role, Table, TensorText};
 use crate::tensor::DType;
 
 pub use launch::{Arg, Launch};
 pub use promise::{Layouts, Promise};
+pub use rule::Rule;
+
+/// One for all dtypes, or one for each.
+type AccumulatorText = Form<DType, No, IndexMap<DType, DType>>;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -37,7 +43,7 @@ struct Text {
     #[serde(default)]
     empty: bool,
     align: Option<Spanned<u64>>,
-    accumulator: Option<DType>,
+    accumulator: Option<Spanned<AccumulatorText>>,
     error_flag: Option<Name>,
     #[serde(default)]
     types: Table<DType>,
@@ -49,6 +55,8 @@ struct Text {
     init: Table<Written>,
     #[serde(default)]
     in_place: Table<Name>,
+    #[serde(default)]
+    compare: Table<rule::Text>,
     launch: Spanned<Vec<launch::Text>>,
 }
 
@@ -85,12 +93,27 @@ pub struct Manifest {
     pub code: Name,
     pub build: Build,
     pub promise: Promise,
-    accumulator: Option<DType>,
+    accumulators: IndexMap<DType, DType>,
     /// The scratch buffer that a kernel makes non-zero to reject its input.
     pub error_flag: Option<usize>,
     /// One for each tensor.
     pub init: Vec<Init>,
+    /// One for each tensor.
+    pub rules: Vec<Rule>,
     pub launches: Vec<Launch>,
+}
+
+fn accumulators(text: &Text, source: &Source) -> Result<IndexMap<DType, DType>> {
+    let Some(written) = &text.accumulator else { return Ok(IndexMap::new()) };
+    let chosen = match written.get_ref() {
+        Form::Short(all) => DType::ALL.map(|dtype| (dtype, *all)).into(),
+        Form::Table(each) => each.clone(),
+        Form::List(never) => match *never {},
+    };
+    if !chosen.values().all(|accumulator| accumulator.is_float()) {
+        return Err(source.error(written.span(), "an accumulator is f16, bf16, f32 or f64"));
+    }
+    Ok(chosen)
 }
 
 impl Manifest {
@@ -129,7 +152,8 @@ impl Manifest {
             passed: Vec::new(),
             init: vec![Init::Poison; schema.tensors.len()],
             promise: Promise::default(),
-            accumulator: text.accumulator,
+            accumulators: accumulators(&text, &source)?,
+            rules: vec![Rule::default(); schema.tensors.len()],
             code: text.source.clone(),
             build: Build { includes: text.includes.clone(), defines: text.defines.clone(), flags: text.flags.clone() },
             op,
@@ -138,7 +162,7 @@ impl Manifest {
         };
         let is_passed = |tensor| manifest.leaves().any(|arg| matches!(arg, Arg::Pointer(index) if *index == tensor));
         manifest.passed = (0..manifest.init.len()).map(is_passed).collect();
-        manifest.read_initial_values(&text)?;
+        manifest.read_tensor_tables(&text)?;
         manifest.promise = Promise::read(&text, &manifest)?;
         manifest.narrow_vars(text.empty);
         manifest.check_outputs_passed(text.launch.span())?;
@@ -147,7 +171,7 @@ impl Manifest {
 
     /// The type that the kernel sums in.
     pub fn accumulator(&self, dtype: DType) -> DType {
-        self.accumulator.unwrap_or(if dtype == DType::F64 { dtype } else { DType::F32 })
+        self.accumulators.get(&dtype).copied().unwrap_or(if dtype == DType::F64 { dtype } else { DType::F32 })
     }
 
     /// Every pointer and scalar that any launch passes.
@@ -159,7 +183,7 @@ impl Manifest {
         self.passed[tensor]
     }
 
-    fn read_initial_values(&mut self, text: &Text) -> Result<()> {
+    fn read_tensor_tables(&mut self, text: &Text) -> Result<()> {
         let (schema, source) = (&self.op.schema, &self.source);
         let find = |name: &Name, roles: &[Role], wanted: &str| {
             let index = schema.find_tensor(name, source)?;
@@ -174,6 +198,12 @@ impl Manifest {
         for (name, value) in &text.init {
             let index = find(name, &[Role::Output, Role::Scratch], "an output or a scratch buffer")?;
             self.init[index] = Init::Value(Formula::written(value, source, &schema.scope)?);
+        }
+        for (name, rule) in &text.compare {
+            if matches!(self.op.reference, Some(Reference::Validator(_))) {
+                return Err(source.error(name.span(), "this op's outputs are validated together, by no other rule"));
+            }
+            self.rules[find(name, &[Role::Output], "an output")?] = Rule::read(rule, source)?;
         }
         for (name, from) in &text.in_place {
             let (output, input) = (find(name, &[Role::Output], "an output")?, find(from, &[Role::Input], "an input")?);

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::schema::Var;
-use super::{Op, Role, Schema, TensorDecl};
+use super::{Op, PythonFunction, Reference, Role, Schema, TensorDecl};
 use crate::error::{Result, Source, unknown};
 use crate::formula::{Form, Formula, No, Written};
 use crate::tensor::{DType, MAX_RANK};
@@ -35,6 +35,7 @@ pub struct Declaration {
     #[serde(default)]
     require: Vec<Written>,
     work: Option<Written>,
+    reference: Option<Name>,
     #[serde(default)]
     inputs: Table<TensorText>,
     outputs: Table<TensorText>,
@@ -72,7 +73,9 @@ impl Declaration {
         if self.outputs.is_empty() {
             return Err(source.error(self.name.span(), "an op needs at least one output"));
         }
-        Ok(Op { name: self.name.get_ref().clone(), about: self.about.trim().into(), schema, reference: None })
+        let python = self.reference.as_ref().map(|text| python_function(text, source)).transpose()?;
+        let reference = python.is_some().then_some(Reference::Python);
+        Ok(Op { name: self.name.get_ref().clone(), about: self.about.trim().into(), schema, reference, python })
     }
 
     fn vars(&self, source: &Source) -> Result<Vec<Var>> {
@@ -102,6 +105,14 @@ impl Declaration {
             var.default = value;
         }
         Ok(vars)
+    }
+}
+
+fn python_function(text: &Name, source: &Source) -> Result<PythonFunction> {
+    let parts = text.get_ref().rsplit_once(':').map(|(file, name)| (file.trim(), name.trim()));
+    match parts.filter(|(file, name)| !file.is_empty() && !name.is_empty()) {
+        Some((file, name)) => Ok(PythonFunction { file: file.into(), name: name.into(), span: text.span() }),
+        None => Err(source.error(text.span(), "expected a file and a function, as in \"refs.py:transpose\"")),
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::error::{Result, Source};
 
 pub use declare::{Declaration, Name, Table, TensorText};
-pub use reference::{Expected, Inputs, Outputs, Reference, Window, Wrong};
+pub use reference::{Expected, Inputs, Outputs, PythonFunction, Reference, Window, Wrong};
 pub use schema::{Invalid, Role, Schema, Sizes, TensorDecl};
 
 #[derive(Clone, Debug)]
@@ -20,6 +20,8 @@ pub struct Op {
     pub about: String,
     pub schema: Schema,
     pub reference: Option<Reference>,
+    /// Set when the reference is [`Reference::Python`].
+    pub python: Option<PythonFunction>,
 }
 
 impl Op {

@@ -15,6 +15,16 @@ pub enum Reference {
     Windows(fn(&Inputs, &Window) -> Array1<Expected>),
     /// Judges whole integer outputs that have many right answers.
     Validator(fn(&Inputs, &Outputs) -> Result<(), Wrong>),
+    /// A user's NumPy function, which computes whole outputs.
+    Python,
+}
+
+/// `file.py:function`, and where the manifest says so.
+#[derive(Clone, Debug)]
+pub struct PythonFunction {
+    pub file: String,
+    pub name: String,
+    pub span: Range<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,7 +90,8 @@ impl<'a> Inputs<'a> {
         if self.integral && magnitude * self.roundoff <= 1.0 {
             return Expected::exactly(value);
         }
-        Expected::Real { value, bound: (terms + 1) as f64 * self.roundoff * magnitude }
+        // A bound that underflowed to zero would ask for equality.
+        Expected::Real { value, bound: ((terms + 1) as f64 * self.roundoff * magnitude).max(f64::MIN_POSITIVE) }
     }
 }
 

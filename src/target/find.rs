@@ -2,15 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::nvcc::{self, Arch};
-use super::{Bundle, Target, signature};
+use super::{Bundle, Target, Tools, nvcc, signature};
 use crate::error::{Error, Result, Source, unknown};
 use crate::kernels::{self, Builtin};
 use crate::manifest::{Build, Manifest};
 use crate::ptx::Module;
 
 /// The targets that a name, a group or a manifest's path stands for.
-pub fn find(spec: &str, arch: Arch) -> Result<Vec<Target>> {
+pub fn find(spec: &str, tools: &Tools) -> Result<Vec<Target>> {
     let wanted = spec.trim_end_matches('/').to_lowercase();
     let named = |builtin: &&Builtin| {
         builtin.name == wanted || builtin.name.split_once('/').is_some_and(|(group, _)| group == wanted)
@@ -20,24 +19,24 @@ pub fn find(spec: &str, arch: Arch) -> Result<Vec<Target>> {
     if !builtins.is_empty() {
         builtins.into_iter().map(Target::builtin).collect()
     } else if is_code(path) {
-        Err(Error::input(format!("{spec} is a kernel, and a target is a manifest; `warpfuzz init` writes one")))
+        Err(Error::input(format!("{spec} is a kernel, and a target is a manifest; `warpfuzz init {spec}` writes one")))
     } else if path.is_file() || has_extension(path, "toml") {
-        Ok(vec![Target::load(path, arch)?])
+        Ok(vec![Target::load(path, tools)?])
     } else {
         let names = kernels::all().map(|builtin| builtin.name).chain(["known-bugs"]);
         Err(Error::input(unknown("target", spec, names)))
     }
 }
 
-pub fn find_one(spec: &str, arch: Arch) -> Result<Target> {
-    let mut found = find(spec, arch)?;
+pub fn find_one(spec: &str, tools: &Tools) -> Result<Target> {
+    let mut found = find(spec, tools)?;
     let only = found.pop().filter(|_| found.is_empty());
     only.ok_or_else(|| Error::input(format!("`{spec}` is a group; name one of its members (see `warpfuzz list`)")))
 }
 
 /// The target that a case file names. A case file is data, so it may name only a built-in or a
 /// manifest inside the user's project.
-pub fn find_stored(stored: &str, arch: Arch) -> Result<Target> {
+pub fn find_stored(stored: &str, tools: &Tools) -> Result<Target> {
     if let Some(builtin) = kernels::all().find(|builtin| builtin.name == stored) {
         return Target::builtin(builtin);
     }
@@ -45,7 +44,7 @@ pub fn find_stored(stored: &str, arch: Arch) -> Result<Target> {
     match root.join(stored).canonicalize() {
         Ok(path) if path.starts_with(&root) => {
             let here = std::env::current_dir().unwrap_or_default();
-            Target::load(path.strip_prefix(here).unwrap_or(&path), arch)
+            Target::load(path.strip_prefix(here).unwrap_or(&path), tools)
         }
         Ok(_) => Err(Error::input(format!(
             "its target {stored} lies outside this project; name it with --target if you trust it"
@@ -71,11 +70,11 @@ pub fn is_code(path: &Path) -> bool {
 }
 
 /// The PTX of a `.ptx` or a `.cu`. The build's paths start from `folder`.
-pub fn read_code(path: &Path, folder: &Path, build: &Build, arch: Arch) -> Result<Source> {
+pub fn read_code(path: &Path, folder: &Path, build: &Build, tools: &Tools) -> Result<Source> {
     if has_extension(path, "ptx") {
         Source::read(path, Module::MAX_BYTES)
     } else {
-        nvcc::compile(path, folder, build, &[], arch)
+        nvcc::compile(path, folder, build, &[], tools)
     }
 }
 
@@ -83,10 +82,10 @@ impl Target {
     pub fn builtin(builtin: &Builtin) -> Result<Self> {
         let manifest = Source::new(format!("{}/launch.toml", builtin.name), builtin.manifest);
         let ptx = Source::new(builtin.source.0.replace(".cu", ".ptx"), builtin.ptx);
-        Self::new(Bundle { name: builtin.name.into(), path: None, manifest, ptx })
+        Self::new(Bundle { name: builtin.name.into(), path: None, manifest, ptx, python: None })
     }
 
-    fn load(path: &Path, arch: Arch) -> Result<Self> {
+    fn load(path: &Path, tools: &Tools) -> Result<Self> {
         let source = Source::read(path, Manifest::MAX_BYTES)?;
         let manifest = Manifest::parse(source.clone(), kernels::op)?;
         let folder = path.with_file_name("");
@@ -96,12 +95,22 @@ impl Target {
         } else if !is_code(&code) {
             return Err(source.error(manifest.code.span(), "`source` must be a .cu, .cuh or .ptx file"));
         }
-        let mut ptx = read_code(&code, &folder, &manifest.build, arch)?;
+        let mut ptx = read_code(&code, &folder, &manifest.build, tools)?;
         let missing = signature::missing_instances(&manifest, &Module::parse(&ptx)?);
         if !missing.is_empty() && !has_extension(&code, "ptx") {
-            ptx = nvcc::compile(&code, &folder, &manifest.build, &missing, arch)?;
+            let instances: Vec<String> = missing.iter().map(|name| name.get_ref().clone()).collect();
+            ptx = nvcc::compile(&code, &folder, &manifest.build, &instances, tools).map_err(|error| match error {
+                Error::Input { message, .. } => source.error(missing[0].span(), message),
+                harness => harness,
+            })?;
         }
-        Self::new(Bundle { name: path.display().to_string(), path: Some(path.into()), manifest: source, ptx })
+        Self::new(Bundle {
+            name: path.display().to_string(),
+            path: Some(path.into()),
+            manifest: source,
+            ptx,
+            python: tools.python.clone(),
+        })
     }
 
     /// How case files name this target: a manifest by its path within the project.

@@ -15,11 +15,20 @@ use crate::kernels;
 use crate::manifest::Manifest;
 use crate::op::TensorDecl;
 use crate::ptx::{Module, Operand};
+use crate::python;
 use crate::space::Space;
 
 pub use find::{find, find_one, find_stored, is_code, read_code};
-pub use nvcc::Arch;
 pub use plan::{Buffer, Call, Plan, distance_from};
+
+/// What turns a user's files into something that runs.
+#[derive(Clone, Debug, Default)]
+pub struct Tools {
+    /// The GPU's compute capability, as in 90.
+    pub capability: Option<u32>,
+    /// The interpreter that `--python` names.
+    pub python: Option<PathBuf>,
+}
 
 /// All that a worker needs to rebuild a target, so that an edit in mid-campaign changes nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +38,8 @@ pub struct Bundle {
     pub path: Option<PathBuf>,
     pub manifest: Source,
     pub ptx: Source,
+    /// The interpreter that `--python` names.
+    pub python: Option<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -36,6 +47,7 @@ pub struct Target {
     pub bundle: Bundle,
     pub space: Space,
     pub module: Module,
+    pub python: Option<python::Reference>,
     /// For each promised dtype and each launch, a position in the module's functions.
     entries: Vec<Vec<usize>>,
 }
@@ -53,8 +65,11 @@ impl Target {
             Operand::F64(bits) => Some(f64::from_bits(*bits)),
             _ => None,
         });
+        let folder = bundle.path.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+        let serve = |function| python::Reference::new(function, folder, manifest.source.clone(), bundle.python.clone());
+        let python = manifest.op.python.clone().map(serve).transpose()?;
         let space = Space::new(manifest, constants.collect())?;
-        Ok(Self { bundle, space, module, entries })
+        Ok(Self { bundle, space, module, python, entries })
     }
 
     pub fn name(&self) -> &str {

@@ -8,36 +8,32 @@ use std::process::Command;
 use atomic_write_file::AtomicWriteFile;
 use serde::{Deserialize, Serialize};
 
+use super::Tools;
 use crate::error::{Error, Result, Source};
 use crate::manifest::Build;
 use crate::ptx::Module;
+use crate::python;
 
 pub const HOW_TO_GET: &str = "install the CUDA toolkit, or run `pip install \"cuda-toolkit[nvcc,cccl]==13.0.*\"`";
 
-/// The GPU generation to compile for, as in 80 for `compute_80`.
-#[derive(Clone, Copy, Debug)]
-pub struct Arch(u32);
-
-impl Arch {
-    /// The first with bf16 and `cp.async`, unless the GPU is older.
-    pub fn for_gpu(capability: Option<u32>) -> Self {
-        Self(capability.unwrap_or(80).min(80))
-    }
-}
+/// The first GPU generation with bf16 and `cp.async`. Kernels are compiled for it unless the GPU is older.
+const ARCH: u32 = 80;
 
 /// On `PATH`, in `CUDA_HOME`, in the toolkit's usual place, or in NVIDIA's Python wheels.
-pub fn find() -> Option<PathBuf> {
+pub fn find(tools: &Tools) -> Option<PathBuf> {
     let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>();
     let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).chain(["/usr/local/cuda".into()]);
     let folders = on_path
         .into_iter()
         .chain(homes.map(|home| Path::new(&home).join("bin")))
-        .chain(std::iter::once_with(wheel_folders).flatten());
+        .chain(std::iter::once_with(|| wheel_folders(tools)).flatten());
     folders.map(|folder| folder.join("nvcc")).find(|nvcc| nvcc.is_absolute() && nvcc.is_file())
 }
 
-fn wheel_folders() -> Vec<PathBuf> {
-    let output = Command::new("python3").args(["-c", "import sys; print(*sys.path, sep='\\n')"]).output();
+fn wheel_folders(tools: &Tools) -> Vec<PathBuf> {
+    let output = Command::new(python::interpreter(tools.python.as_deref()))
+        .args(["-c", "import sys; print(*sys.path, sep='\\n')"])
+        .output();
     let paths = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
     let packages = paths.lines().filter_map(|path| Path::new(path).join("nvidia").read_dir().ok()).flatten().flatten();
     packages.map(|package| package.path().join("bin")).collect()
@@ -75,7 +71,7 @@ impl Cached {
 }
 
 /// `folder` is where the build's paths start. `instances` are kernel templates to instantiate.
-pub fn compile(file: &Path, folder: &Path, build: &Build, instances: &[String], arch: Arch) -> Result<Source> {
+pub fn compile(file: &Path, folder: &Path, build: &Build, instances: &[String], tools: &Tools) -> Result<Source> {
     let name = file.with_extension("ptx").display().to_string();
     let absolute = |path: &Path| {
         Path::new(".")
@@ -84,7 +80,7 @@ pub fn compile(file: &Path, folder: &Path, build: &Build, instances: &[String], 
             .map_err(|cause| Error::input(format!("cannot read {}: {cause}", path.display())))
     };
     let (full, folder) = (absolute(file)?, absolute(folder)?);
-    let nvcc = find()
+    let nvcc = find(tools)
         .ok_or_else(|| Error::harness(format!("{} needs nvcc, which was not found: {HOW_TO_GET}", file.display())))?;
     // nvcc hands paths to a shell between double quotes.
     if full.to_string_lossy().contains(['"', '$', '`', '\\', '\n']) {
@@ -94,10 +90,11 @@ pub fn compile(file: &Path, folder: &Path, build: &Build, instances: &[String], 
         )));
     }
 
+    let arch = tools.capability.unwrap_or(ARCH).min(ARCH);
     let has_flag = |names: &[&str]| build.flags.iter().any(|flag| names.iter().any(|name| flag.starts_with(name)));
     let mut args: Vec<OsString> = ["-ptx", "-lineinfo", "-x", "cu"].map(Into::into).into();
     args.extend(
-        (!has_flag(&["-arch", "--gpu-architecture", "-gencode"])).then(|| format!("-arch=compute_{}", arch.0).into()),
+        (!has_flag(&["-arch", "--gpu-architecture", "-gencode"])).then(|| format!("-arch=compute_{arch}").into()),
     );
     args.extend((!has_flag(&["-std", "--std"])).then(|| "-std=c++17".into()));
     args.extend(build.includes.iter().flat_map(|include| ["-I".into(), folder.join(include).into()]));
@@ -105,7 +102,8 @@ pub fn compile(file: &Path, folder: &Path, build: &Build, instances: &[String], 
     args.extend(build.flags.iter().map(Into::into));
 
     let installed = nvcc.metadata().and_then(|metadata| metadata.modified()).ok();
-    let cache = cache_path(&format!("{nvcc:?} {installed:?} {full:?} {folder:?} {args:?} {instances:?}"));
+    let settings = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH"].map(std::env::var_os);
+    let cache = cache_path(&format!("{nvcc:?} {installed:?} {settings:?} {full:?} {folder:?} {args:?} {instances:?}"));
     if let Some(cached) = cache.as_deref().and_then(Cached::read) {
         return Ok(Source::new(name, cached.ptx));
     }

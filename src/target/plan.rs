@@ -152,18 +152,19 @@ impl Plan {
         (buffer.tensor.layout.offset * size % align, align)
     }
 
-    fn pack(&mut self, arg: &Arg, sizes: &Sizes, into: &mut Packed) -> Result<()> {
-        let (size, align) = arg.footprint();
+    fn pack(&mut self, arg: &Arg, of_case: DType, sizes: &Sizes, into: &mut Packed) -> Result<()> {
+        let (size, align) = arg.footprint(of_case);
         let start = into.bytes.len().next_multiple_of(align as usize);
         into.bytes.resize(start, 0);
         match arg {
             Arg::Null => {}
             Arg::Pointer(buffer) => into.pointers.push((start, *buffer)),
             Arg::Scalar(dtype, formula) => into.bytes.extend(formula.value(&sizes.0)?.bits(*dtype).to_le_bytes()),
-            Arg::Struct(fields) => fields.iter().try_for_each(|field| self.pack(field, sizes, into))?,
+            Arg::Element(formula) => into.bytes.extend(formula.value(&sizes.0)?.bits(of_case).to_le_bytes()),
+            Arg::Struct(fields) => fields.iter().try_for_each(|field| self.pack(field, of_case, sizes, into))?,
             Arg::Array(dtype, items) => {
                 let mut array = Packed::default();
-                items.iter().try_for_each(|item| self.pack(item, sizes, &mut array))?;
+                items.iter().try_for_each(|item| self.pack(item, of_case, sizes, &mut array))?;
                 let bits = (0..items.len()).map(|i| dtype.load(&array.bytes, i)).collect();
                 let tensor = Tensor::new(*dtype, dense(&[items.len() as u64])?, Some(Fill::literal(*dtype, bits)));
                 into.pointers.push((start, self.add_buffer("argument array".into(), Role::Input, tensor)));
@@ -173,7 +174,7 @@ impl Plan {
         Ok(())
     }
 
-    fn add_call(&mut self, launch: &Launch, entry: usize, sizes: &Sizes) -> Result<()> {
+    fn add_call(&mut self, launch: &Launch, entry: usize, dtype: DType, sizes: &Sizes) -> Result<()> {
         // These wrap to 32 bits, as the fields of a `dim3` do.
         let word =
             |formula: Option<&Formula>, default| formula.map_or(Ok(default), |f| f.int(&sizes.0).map(|n| n as u32));
@@ -182,7 +183,7 @@ impl Plan {
         let mut args = Vec::new();
         for arg in &launch.args {
             let mut packed = Packed::default();
-            self.pack(arg, sizes, &mut packed)?;
+            self.pack(arg, dtype, sizes, &mut packed)?;
             args.push(packed);
         }
         self.calls.push(Call { entry, grid, block, shared, shared_opt_in: launch.shared_opt_in, args });
@@ -217,7 +218,7 @@ impl Target {
         let dtype = manifest.promise.dtypes.iter().position(|&dtype| dtype == case.dtype).unwrap_or(0);
         for (launch, &entry) in manifest.launches.iter().zip(&self.entries[dtype]) {
             if launch.when.as_ref().map_or(Ok(true), |when| when.holds(&sizes.0))? {
-                plan.add_call(launch, entry, sizes)?;
+                plan.add_call(launch, entry, case.dtype, sizes)?;
             }
         }
         Ok(plan)

@@ -3,29 +3,32 @@
 
 use crate::error::{Result, unknown};
 use crate::manifest::{Arg, Launch, Manifest};
+use crate::op::Name;
 use crate::ptx::{Function, Module, Variable};
 use crate::tensor::DType;
 
 pub(super) fn bind(manifest: &Manifest, module: &Module) -> Result<Vec<Vec<usize>>> {
     let bind_one = |launch: &Launch, dtype: DType| {
         let index = entry(launch, dtype, module).map_err(|why| manifest.source.error(launch.kernel.span(), why))?;
-        check_args(launch, &module.functions[index], module, manifest).map(|()| index)
+        check_args(launch, dtype, &module.functions[index], module, manifest).map(|()| index)
     };
     let for_dtype = |&dtype: &DType| manifest.launches.iter().map(|launch| bind_one(launch, dtype)).collect();
     manifest.promise.dtypes.iter().map(for_dtype).collect()
 }
 
-/// The template instances that the manifest names and the module lacks. They go into generated
-/// code, so only what can be a name qualifies.
-pub(super) fn missing_instances(manifest: &Manifest, module: &Module) -> Vec<String> {
+/// The template instances that the manifest names and the module lacks.
+pub(super) fn missing_instances(manifest: &Manifest, module: &Module) -> Vec<Name> {
     let all =
         manifest.promise.dtypes.iter().flat_map(|&dtype| manifest.launches.iter().map(move |launch| (launch, dtype)));
     let missing = all
         .filter(|&(launch, dtype)| entry(launch, dtype, module).is_err())
-        .map(|(launch, dtype)| kernel_name(launch, dtype));
-    missing
-        .filter(|name| name.ends_with('>') && name.chars().all(|c| c.is_ascii_alphanumeric() || "_:<>, *-".contains(c)))
-        .collect()
+        .map(|(launch, dtype)| Name::new(launch.kernel.span(), kernel_name(launch, dtype)));
+    missing.filter(|name| is_instance(name.get_ref())).collect()
+}
+
+/// Instances go into generated code, so only what can be a name qualifies.
+pub(super) fn is_instance(name: &str) -> bool {
+    name.ends_with('>') && name.chars().all(|c| c.is_ascii_alphanumeric() || "_:<>, *-".contains(c))
 }
 
 fn kernel_name(launch: &Launch, dtype: DType) -> String {
@@ -86,7 +89,7 @@ fn entry(launch: &Launch, dtype: DType, module: &Module) -> std::result::Result<
     }
 }
 
-fn check_args(launch: &Launch, kernel: &Function, module: &Module, manifest: &Manifest) -> Result<()> {
+fn check_args(launch: &Launch, dtype: DType, kernel: &Function, module: &Module, manifest: &Manifest) -> Result<()> {
     let params: Vec<&Variable> = kernel.params.iter().map(|&param| &module.variables[param]).collect();
     let name = kernel.demangled();
     if params.len() != launch.args.len() {
@@ -95,15 +98,20 @@ fn check_args(launch: &Launch, kernel: &Function, module: &Module, manifest: &Ma
         return Err(manifest.source.error(launch.args_span.clone(), message));
     }
     for (i, (param, arg)) in params.iter().zip(&launch.args).enumerate() {
-        let (size, _) = arg.footprint();
-        let is_float = matches!(arg, Arg::Scalar(DType::F32 | DType::F64, _));
+        let (size, _) = arg.footprint(dtype);
+        let scalar = match arg {
+            Arg::Scalar(own, _) => Some(*own),
+            Arg::Element(_) => Some(dtype),
+            _ => None,
+        };
+        let is_float = matches!(scalar, Some(DType::F32 | DType::F64));
         // A `b` type says nothing of what the bits mean.
         if size != param.bytes
             || (!param.ty.starts_with('b') && param.ty != "f16" && is_float != param.ty.starts_with('f'))
         {
-            let given = match arg {
-                Arg::Scalar(dtype, _) => dtype.to_string(),
-                Arg::Struct(_) => format!("a struct of {size} bytes"),
+            let given = match (arg, scalar) {
+                (_, Some(dtype)) => dtype.to_string(),
+                (Arg::Struct(_), _) => format!("a struct of {size} bytes"),
                 _ => "a pointer".into(),
             };
             let message = format!("argument {} of `{name}` is {}, but this is {given}", i + 1, describe(param));
