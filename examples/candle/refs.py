@@ -16,13 +16,14 @@ def gather(x: Array, index: Array) -> Array:
 
 
 def index_add(base: Array, index: Array, x: Array) -> Array:
-    np.add.at(base, (slice(None), index), x)
+    np.add.at(base.swapaxes(0, 1), index, x.swapaxes(0, 1))
     return base
 
 
 def scatter_add(base: Array, index: Array, x: Array) -> Array:
-    outer, _, inner = np.indices(index.shape, sparse=True)
-    np.add.at(base, (outer, index, inner), x)
+    position = np.indices(index.shape)
+    position[1] = index
+    np.add.at(base, tuple(position), x)
     return base
 
 
