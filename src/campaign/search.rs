@@ -34,6 +34,7 @@ pub struct Settings {
     pub corpus: PathBuf,
     /// End each target's search at its first finding.
     pub fail_fast: bool,
+    pub no_shrink: bool,
 }
 
 struct State {
@@ -208,7 +209,9 @@ impl Campaign<'_> {
         }
         (self.listener)(Event::Shrinking { target, failure: &failure });
         let (start, known) = (Instant::now(), symptoms.known.iter().map(|saved| saved.finding.clone()).collect());
-        let Some(saved) = Triage::new(oracle, target, known).run(lead)? else {
+        let triage = Triage::new(oracle, target, known);
+        let Some(saved) = (if self.settings.no_shrink { Some(triage.unshrunk(lead)) } else { triage.run(lead)? })
+        else {
             let summary = &mut lock(&self.state).summary.targets[index];
             (summary.failed, summary.skipped) = (summary.failed - 1, summary.skipped + 1);
             *summary.skip_reasons.entry("a timeout did not repeat".into()).or_default() += 1;

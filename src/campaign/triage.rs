@@ -86,6 +86,12 @@ impl<'a, 'b> Triage<'a, 'b> {
         Ok(Some(self.saved(case, failure, Explanation::default(), [2, 2 + RUNS])))
     }
 
+    /// The failure as it was found.
+    pub fn unshrunk(mut self, Lead { case, failure, emulated, .. }: Lead) -> Saved {
+        let saved = self.saved(case, failure, Explanation { unfinished: true, ..Explanation::default() }, [1, 1]);
+        if emulated { self.only_emulated(saved) } else { saved }
+    }
+
     /// Shrinks on one bench. The result is an `Err` if the device does not confirm it.
     fn settle(
         &mut self,

@@ -47,6 +47,9 @@ pub enum Command {
         /// End each target's search at its first finding
         #[arg(long)]
         fail_fast: bool,
+        /// Save each failing case as it was found; `warpfuzz shrink` can shrink it later
+        #[arg(long)]
+        no_shrink: bool,
         #[command(flatten)]
         run: Run,
     },

@@ -92,15 +92,22 @@ impl Session {
     /// `None` for the commands that run no case.
     fn run(&mut self, command: Command) -> Result<Option<Summary>> {
         Ok(Some(match command {
-            Command::Fuzz { targets, time, cases, seed, jobs, fail_fast, run } => {
+            Command::Fuzz { targets, time, cases, seed, jobs, fail_fast, no_shrink, run } => {
                 let seed = *self.seed.insert(seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32));
                 let (backend, console) = self.open(&run)?;
                 let targets = find_all(&targets, backend)?;
                 let cores = std::thread::available_parallelism().map_or(1, usize::from);
                 let jobs = jobs.map_or(if backend.is_gpu() { 1 } else { cores }, usize::from);
                 let time = time.or(cases.is_none().then_some(DEFAULT_TIME));
-                let settings =
-                    Settings { time, cases: cases.map(u64::from), seed, jobs, corpus: run.corpus, fail_fast };
+                let settings = Settings {
+                    time,
+                    cases: cases.map(u64::from),
+                    seed,
+                    jobs,
+                    corpus: run.corpus,
+                    fail_fast,
+                    no_shrink,
+                };
                 campaign::fuzz(&targets, backend, &settings, &|event| console.show(event))
             }
             Command::Check { target, set, seed, run } => {

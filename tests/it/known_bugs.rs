@@ -100,3 +100,11 @@ fn a_rejected_index_is_named_in_one_line() {
     let ran = Project::new().run("check index_select --device emu --set rows=2 index=[1,5]").exits(0);
     ran.says("both sides reject the input, for `index`[1] holds 5, outside the valid range -2 <= i < 2");
 }
+
+#[test]
+fn an_unshrunk_case_replays_and_says_how_to_shrink_it() {
+    let project = Project::new();
+    let fuzz = "fuzz known-bugs/index-select-unchecked --device emu --seed 1 --cases 5000 --fail-fast --no-shrink";
+    project.run(fuzz).exits(1).says("`warpfuzz shrink` goes on from here");
+    project.run("replay --device emu").exits(1);
+}
