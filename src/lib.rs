@@ -36,6 +36,8 @@ mod judge;
 
 mod worker;
 
+#[doc(hidden)]
+pub mod baseline;
 mod corpus;
 mod oracle;
 

@@ -48,6 +48,7 @@ pub struct Emulator {
     /// The last run's memory, and where in it the plan's buffers start.
     case: Shared,
     first_buffer: usize,
+    blind_to_races: bool,
 }
 
 /// A target's decoded kernels, by their position in its module.
@@ -196,6 +197,8 @@ impl Device for Emulator {
     fn run(&mut self, target: &Arc<Target>, plan: &Plan, _: Guards, effort: Effort) -> Result<Run> {
         self.case = Shared::default();
         let kernels = self.kernels.get_or_make(target, || Ok(Kernels::new(target)))?;
+        // The race checker leaves a kernel with fences alone.
+        kernels.programs.values_mut().for_each(|program| program.has_fences |= self.blind_to_races);
         let (case, mut run) = kernels.execute(target, plan, plan.placement.poison, effort)?;
         if !matches!(run, Run::Failed(_)) {
             run = kernels.tainted_output(target, plan, &case, effort)?.map_or(run, Run::Failed);
@@ -214,6 +217,11 @@ impl Device for Emulator {
 }
 
 impl Emulator {
+    /// One that runs on through a race, as a GPU does.
+    pub fn blind_to_races() -> Self {
+        Self { blind_to_races: true, ..Self::default() }
+    }
+
     fn region(&self, buffer: usize) -> &Region {
         &self.case.memory.regions[self.first_buffer + buffer]
     }

@@ -17,6 +17,7 @@ use crate::op::TensorDecl;
 use crate::ptx::{Module, Operand};
 use crate::python;
 use crate::space::Space;
+use crate::tensor::DType;
 
 pub use find::{find, find_one, find_stored, is_code, read_code};
 pub use plan::{Buffer, Call, Plan, distance_from};
@@ -100,6 +101,12 @@ impl Target {
     /// The kernels that it launches, as positions in the module's functions.
     pub fn entries(&self) -> impl Iterator<Item = usize> + use<> {
         self.entries.iter().flatten().copied().collect::<std::collections::BTreeSet<_>>().into_iter()
+    }
+
+    /// The same, each with a dtype that it is launched for.
+    pub fn launched(&self) -> impl Iterator<Item = (DType, usize)> {
+        let by_dtype = self.manifest().promise.dtypes.iter().zip(&self.entries);
+        by_dtype.flat_map(|(&dtype, entries)| entries.iter().map(move |&entry| (dtype, entry)))
     }
 
     /// The folder that the manifest's paths start from.

@@ -1,0 +1,103 @@
+//! How many mechanical faults in the built-in kernels a fixed number of cases finds on the
+//! emulator, beside the usual test. `docs/mutation.md` has the method.
+//!
+//! `cargo bench --bench mutants -- [--seed S] [--each N] [--cases N] [PART OF A NAME...]`
+
+#[allow(dead_code)]
+#[path = "../../tests/it/common.rs"]
+mod common;
+mod mutate;
+mod sample;
+mod score;
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+use warpfuzz::baseline::Baseline;
+
+use common::Project;
+use sample::Mutant;
+use score::{Labels, Outcome};
+
+#[derive(Parser)]
+struct Args {
+    /// Picks the mutants and their cases [default: the seed of labels.toml]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// Mutants for each op and kind
+    #[arg(long, default_value_t = 3)]
+    each: usize,
+    /// Cases for each mutant
+    #[arg(long, default_value_t = 1000)]
+    cases: u64,
+    /// Run only the mutants whose names contain one of these
+    only: Vec<String>,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> ExitCode {
+    let (args, labels) = (Args::parse(), Labels::read());
+    let seed = args.seed.unwrap_or(labels.seed);
+    let mut mutants = sample::draw(seed, args.each);
+    mutants.retain(|mutant| args.only.is_empty() || args.only.iter().any(|part| mutant.id.contains(part)));
+
+    let (journal, mut baselines, mut results) = (journal(seed, args.cases), HashMap::new(), Vec::new());
+    for (index, mutant) in mutants.iter().enumerate() {
+        let file = journal.join(mutant.id.replace('/', "-"));
+        let recorded = fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        let outcome = recorded.unwrap_or_else(|| {
+            let baseline = (baselines.entry((&mutant.original.op, &mutant.dtype)))
+                .or_insert_with(|| Baseline::new(&mutant.original.op, &mutant.dtype).unwrap());
+            let outcome = run(mutant, baseline, seed, args.cases);
+            fs::write(&file, serde_json::to_vec(&outcome).unwrap()).unwrap();
+            outcome
+        });
+        eprintln!("{}/{} {}: {outcome}", index + 1, mutants.len(), mutant.id);
+        results.push((mutant, outcome));
+    }
+    println!("Seed {seed}: {} mutants, at most {} cases for each.\n", mutants.len(), args.cases);
+    score::print(&results, &labels);
+
+    let is_labelled_run = seed == labels.seed && args.only.is_empty();
+    let stale = labels.stale(&results, is_labelled_run);
+    stale.iter().for_each(|complaint| eprintln!("{}: {complaint}", score::LABELS));
+    ExitCode::from(u8::from(!stale.is_empty()))
+}
+
+/// Where outcomes are kept as they come, so that a run can resume. Another build starts afresh.
+fn journal(seed: u64, cases: u64) -> PathBuf {
+    let mut build = blake3::Hasher::new();
+    for executable in [common::binary(), std::env::current_exe().unwrap()] {
+        build.update(&fs::read(executable).unwrap());
+    }
+    let name = format!("mutants/{:.12}-{seed}-{cases}", build.finalize().to_hex());
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+fn run(mutant: &Mutant, baseline: &Baseline, seed: u64, cases: u64) -> Outcome {
+    let (project, start) = (Project::new(), Instant::now());
+    let manifest = mutant.write(&project.path(""));
+    let mut fuzz = project.command(&format!(
+        "fuzz mutant.toml --device emu --jobs 1 --max-memory 64GiB --seed {seed} --cases {cases} \
+         --fail-fast --no-shrink --json"
+    ));
+    // How much of a large output is compared depends on the number of threads.
+    let ran = common::Ran::from(fuzz.env("RAYON_NUM_THREADS", "1").output().unwrap());
+    assert_ne!(ran.status, 2, "{} is malformed: {}", mutant.id, ran.err);
+    let counts = ran.target()["cases"].as_object().unwrap().values().filter_map(|count| count.as_u64()).sum();
+    Outcome {
+        finding: ran.findings().first().map(|finding| finding["kind"].as_str().unwrap().into()),
+        cases: counts,
+        seconds: start.elapsed().as_secs_f64(),
+        error: ran.json()["errors"][0]["message"].as_str().map(String::from),
+        baseline: baseline.fails(&manifest),
+    }
+}

@@ -1,0 +1,97 @@
+//! The labels of survivors, and the tables.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::mutate::Kind;
+use crate::sample::Mutant;
+
+pub const LABELS: &str = "benches/mutants/labels.toml";
+
+#[derive(Serialize, Deserialize)]
+pub struct Outcome {
+    /// The kind of the first finding. Nothing else counts as found.
+    pub finding: Option<String>,
+    pub cases: u64,
+    pub seconds: f64,
+    /// What ended the search early.
+    pub error: Option<String>,
+    /// Whether the usual test fails.
+    pub baseline: bool,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let end = self.finding.as_deref().or(self.error.as_deref()).unwrap_or("survived");
+        let baseline = if self.baseline { "fails" } else { "passes" };
+        write!(f, "{end} after {} cases and {:.1} s; the usual test {baseline}", self.cases, self.seconds)
+    }
+}
+
+/// The reasons why mutants survive, by their names.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Labels {
+    pub seed: u64,
+    equivalent: BTreeMap<String, String>,
+    missed: BTreeMap<String, String>,
+}
+
+type Scored<'a> = (&'a Mutant, Outcome);
+
+impl Labels {
+    pub fn read() -> Self {
+        toml::from_str(&std::fs::read_to_string(LABELS).unwrap()).unwrap()
+    }
+
+    /// The labels that a run contradicts and, if they were written for it, those that it does not use.
+    pub fn stale(&self, results: &[Scored], is_labelled_run: bool) -> Vec<String> {
+        let complaint = |id: &String| match results.iter().find(|(mutant, _)| mutant.id == *id) {
+            Some((_, outcome)) => outcome.finding.as_ref().map(|kind| format!("{id} was found, as {kind}")),
+            None => is_labelled_run.then(|| format!("{id} is not in the sample; has its kernel changed?")),
+        };
+        self.equivalent.keys().chain(self.missed.keys()).filter_map(complaint).collect()
+    }
+
+    fn excuses(&self, (mutant, outcome): &Scored) -> bool {
+        outcome.finding.is_none() && self.equivalent.contains_key(&mutant.id)
+    }
+}
+
+/// The cells for how many there are, and how many each side found.
+fn rates(results: &[&Scored]) -> String {
+    let rate = |found: fn(&Outcome) -> bool| {
+        let count = results.iter().filter(|(_, outcome)| found(outcome)).count();
+        format!("{count} ({:.1}%)", 100.0 * count as f64 / results.len().max(1) as f64)
+    };
+    format!("{} | {} | {}", results.len(), rate(|outcome| outcome.finding.is_some()), rate(|outcome| outcome.baseline))
+}
+
+pub fn print(results: &[Scored], labels: &Labels) {
+    println!("| Kind | All | warpfuzz | Usual test | Not equivalent | warpfuzz | Usual test |");
+    println!("|---|--:|--:|--:|--:|--:|--:|");
+    for kind in Kind::ALL.map(Some).into_iter().chain([None]) {
+        let all: Vec<_> = results.iter().filter(|(mutant, _)| kind.is_none_or(|kind| mutant.kind == kind)).collect();
+        let faulty: Vec<_> = all.iter().copied().filter(|result| !labels.excuses(result)).collect();
+        println!("| {} | {} | {} |", kind.map_or("**total**".into(), Kind::name), rates(&all), rates(&faulty));
+    }
+
+    println!("\n| Cases | Mutants found |\n|--:|--:|");
+    for most in (0..).map(|power| 10u64.pow(power)) {
+        let found = results.iter().filter(|(_, outcome)| outcome.finding.is_some() && outcome.cases <= most);
+        println!("| {most} | {} |", found.count());
+        if results.iter().all(|(_, outcome)| outcome.cases <= most) {
+            break;
+        }
+    }
+
+    println!("\n| Missed mutant | PTX line | Instruction | Becomes | Why |\n|---|---|---|---|---|");
+    for (mutant, _) in results.iter().filter(|result| result.1.finding.is_none() && !labels.excuses(result)) {
+        let Mutant { id, original, line, instruction, replacement, .. } = mutant;
+        let why = labels.missed.get(id).map_or("not labelled", String::as_str);
+        let becomes = if replacement.is_empty() { "nothing".into() } else { format!("`{replacement}`") };
+        println!("| `{id}` | {}:{} | `{instruction}` | {becomes} | {why} |", original.ptx_path().display(), line + 1);
+    }
+}
