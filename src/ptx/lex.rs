@@ -94,17 +94,17 @@ fn token_len(rest: &str) -> usize {
     if !is_word(first) {
         return first.len_utf8();
     }
-    let mut len = 0;
-    loop {
-        len += rest[len..].find(|c| !is_word(c)).unwrap_or(rest.len() - len);
-        // `::` joins modifiers, as in `.shared::cta`, and a sign may follow a decimal exponent.
-        let exponent = rest[..len].strip_suffix(['e', 'E']).is_some_and(|m| m.parse::<f64>().is_ok());
-        match &rest[len..] {
-            tail if tail.starts_with("::") => len += 2,
-            tail if exponent && tail.starts_with(['+', '-']) => len += 1,
-            _ => return len,
-        }
+    let word_end = |from: usize| rest[from..].find(|c| !is_word(c)).map_or(rest.len(), |len| from + len);
+    let mut len = word_end(0);
+    // A sign may follow a decimal exponent, and `::` joins modifiers, as in `.shared::cta`.
+    let is_decimal = |digits: &str| first.is_ascii_digit() && digits.parse::<f64>().is_ok();
+    if rest[len..].starts_with(['+', '-']) && rest[..len].strip_suffix(['e', 'E']).is_some_and(is_decimal) {
+        len = word_end(len + 1);
     }
+    while rest[len..].starts_with("::") {
+        len = word_end(len + 2);
+    }
+    len
 }
 
 pub(super) fn integer(word: &str) -> Option<u64> {

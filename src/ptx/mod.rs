@@ -2,9 +2,11 @@
 //! and the emulator gives it meaning.
 
 mod lex;
+mod operand;
 mod parse;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
 
 use crate::error::{Result, Source};
 
@@ -17,6 +19,10 @@ pub struct Module {
     pub variables: Vec<Variable>,
     /// Source files by their `.file` number.
     pub files: HashMap<u32, String>,
+    /// The functions whose address is taken, which a call through a pointer may reach.
+    pub pointed_to: BTreeSet<usize>,
+    /// The functions that have a body, by name.
+    definitions: HashMap<String, usize>,
     locations: Vec<Location>,
 }
 
@@ -100,7 +106,10 @@ pub enum Operand {
 struct Location {
     file: u32,
     line: u32,
+    /// An earlier location.
     inlined_at: Option<usize>,
+    /// The innermost location that is the author's, of this one and those that it is inlined at.
+    authored: Option<usize>,
 }
 
 /// The size in bytes of a PTX type such as `u32` or `f16x2`.
@@ -129,11 +138,33 @@ impl Module {
 
     /// The innermost line behind an instruction that is the author's, not a toolkit header's.
     pub fn source_of(&self, instruction: &Instruction) -> Option<(&str, u32)> {
-        let chain = std::iter::successors(instruction.location, |&at| self.locations[at].inlined_at);
-        let lines = chain.map(|at| &self.locations[at]).filter(|location| location.line > 0);
-        lines
-            .filter_map(|location| Some((self.files.get(&location.file)?.as_str(), location.line)))
-            .find(|(file, _)| !is_toolkit_header(file))
+        let location = &self.locations[self.locations[instruction.location?].authored?];
+        Some((self.files.get(&location.file)?, location.line))
+    }
+
+    /// The position of the function of this name that has a body.
+    pub fn definition(&self, name: &str) -> Option<usize> {
+        self.definitions.get(name).copied()
+    }
+
+    /// Works out what needs the whole file: names and files may be used before they are defined.
+    fn link(&mut self) {
+        let defined = self.functions.iter().enumerate().filter(|(_, function)| function.body.is_some());
+        self.definitions = defined.map(|(index, function)| (function.name.clone(), index)).collect();
+
+        let instructions = self.functions.iter().flat_map(|function| function.body.iter().flatten());
+        let used = instructions.filter(|instruction| instruction.opcode != "call").flat_map(|i| &i.operands);
+        let operands = used.chain(self.variables.iter().flat_map(|variable| &variable.init));
+        let named = |operand: &Operand| if let Operand::Name(name) = operand { self.definition(name) } else { None };
+        self.pointed_to = operands.filter_map(named).filter(|&index| !self.functions[index].is_entry).collect();
+
+        let own_files = self.files.iter().filter(|(_, path)| !is_toolkit_header(path));
+        let own_files: BTreeSet<u32> = own_files.map(|(number, _)| *number).collect();
+        for at in 0..self.locations.len() {
+            let Location { file, line, inlined_at, .. } = self.locations[at];
+            let outer = inlined_at.and_then(|outer| self.locations[outer].authored);
+            self.locations[at].authored = if line > 0 && own_files.contains(&file) { Some(at) } else { outer };
+        }
     }
 }
 
@@ -154,15 +185,27 @@ impl Variable {
     }
 }
 
+/// Text that refuses to grow past a limit, since a short mangled name can stand for a vast one.
+struct Bounded(String);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > 1 << 16 { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
 fn demangle(name: &str) -> String {
-    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    let (options, mut text) =
+        (cpp_demangle::DemangleOptions::new().no_params().no_return_type(), Bounded(String::new()));
     let symbol = cpp_demangle::Symbol::new(name).ok().filter(|_| name.starts_with("_Z"));
-    symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok()).unwrap_or(name.into())
+    symbol.and_then(|symbol| symbol.structured_demangle(&mut text, &options).ok()).map_or(name.into(), |()| text.0)
 }
 
 impl Function {
     pub fn register_type(&self, number: u32) -> Option<&str> {
-        self.register_types.iter().rfind(|(first, _)| *first <= number).map(|(_, ty)| ty.as_str())
+        let after = self.register_types.partition_point(|(first, _)| *first <= number);
+        self.register_types[..after].last().map(|(_, ty)| ty.as_str())
     }
 
     /// The name as its author wrote it, with template arguments and no parameter list.

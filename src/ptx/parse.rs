@@ -6,7 +6,8 @@ use super::lex::{Lexer, integer};
 use super::{Function, Instruction, Location, Module, Operand, Space, Variable, type_size};
 use crate::error::{Result, Source};
 
-const MAX_NESTING: usize = 64;
+pub(super) const MAX_NESTING: usize = 64;
+const MAX_FORM_BYTES: usize = 512;
 const MAX_REGISTERS: u32 = 1 << 20;
 const MAX_VARIABLE_BYTES: u64 = 1 << 40;
 
@@ -19,8 +20,8 @@ struct Scope<'a> {
     start: usize,
 }
 
-struct Parser<'a> {
-    lexer: Lexer<'a>,
+pub(super) struct Parser<'a> {
+    pub lexer: Lexer<'a>,
     module: Module,
     function: Function,
     body: Vec<Instruction>,
@@ -46,6 +47,7 @@ pub(super) fn module(source: &Source) -> Result<Module> {
     while !parser.lexer.token.is_empty() {
         parser.top_level()?;
     }
+    parser.module.link();
     Ok(parser.module)
 }
 
@@ -67,7 +69,12 @@ impl<'a> Parser<'a> {
                 self.lexer.next();
                 self.list(|parser| parser.lexer.word().map(drop))?;
             }
-            ".visible" | ".extern" | ".weak" | ".common" => drop(self.lexer.next()),
+            ".visible" | ".extern" | ".weak" | ".common" => {
+                self.lexer.next();
+                if self.lexer.token.is_empty() {
+                    return Err(self.lexer.expected("a declaration"));
+                }
+            }
             ".file" => self.file()?,
             ".section" => self.lexer.skip_past("}")?,
             ".pragma" | ".alias" => self.lexer.skip_past(";")?,
@@ -88,7 +95,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Any number of items, up to and including `close`.
-    fn until<T>(&mut self, close: &str, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub fn until<T>(&mut self, close: &str, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let items = if self.lexer.token == close { Vec::new() } else { self.list(item)? };
         self.lexer.expect(close).map(|()| items)
     }
@@ -111,11 +118,11 @@ impl<'a> Parser<'a> {
         self.location = None;
         self.scopes.push(Scope::default());
         if self.lexer.eat("(") {
-            self.function.results = self.until(")", Self::parameter)?;
+            self.function.results = self.parameters()?;
         }
         self.function.name = self.lexer.word()?.into();
         if self.lexer.eat("(") {
-            self.function.params = self.until(")", Self::parameter)?;
+            self.function.params = self.parameters()?;
         }
         while self.lexer.token.starts_with('.') {
             self.tuning()?;
@@ -149,12 +156,17 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn parameter(&mut self) -> Result<usize> {
-        if self.lexer.token != ".param" {
-            return Err(self.lexer.expected("`.param`"));
-        }
-        let head = self.variable_head()?;
-        self.variable(head)
+    /// Those passed in registers are left out, so the emulator finds that no call fits them.
+    fn parameters(&mut self) -> Result<Vec<usize>> {
+        let parameter = |parser: &mut Self| match parser.lexer.token {
+            ".param" => parser.variable_head().and_then(|head| parser.variable(head)).map(Some),
+            ".reg" if !parser.function.is_entry => {
+                parser.register_type();
+                parser.register().map(|()| None)
+            }
+            _ => Err(parser.lexer.expected("`.param`")),
+        };
+        Ok(self.until(")", parameter)?.into_iter().flatten().collect())
     }
 
     fn declaration(&mut self) -> Result<()> {
@@ -175,6 +187,7 @@ impl<'a> Parser<'a> {
                     "ptr" => pointee = true,
                     "v2" => lanes = 2,
                     "v4" => lanes = 4,
+                    "v8" => lanes = 8,
                     _ if type_size(part).is_some() => ty = part,
                     _ => {}
                 }
@@ -252,12 +265,15 @@ impl<'a> Parser<'a> {
                 if self.lexer.eat(":") {
                     return self.label(word);
                 }
-                let mut parts = word.split('.').map(String::from);
-                let opcode = parts.next().unwrap_or_default();
-                let mut modifiers: Vec<String> = parts.collect();
+                let mut form = word.to_owned();
                 while self.lexer.token.starts_with('.') {
-                    modifiers.extend(self.lexer.next().split('.').skip(1).map(String::from));
+                    form += self.lexer.next();
                 }
+                if form.len() > MAX_FORM_BYTES {
+                    return Err(self.lexer.error(format!("an opcode may have at most {MAX_FORM_BYTES} characters")));
+                }
+                let mut parts = form.split('.').map(String::from);
+                let (opcode, modifiers) = (parts.next().unwrap_or_default(), parts.collect());
                 let operands = self.until(";", |parser| parser.operand(0))?;
                 let location = self.location;
                 self.body.push(Instruction { guard, opcode, modifiers, operands, line, location });
@@ -289,28 +305,33 @@ impl<'a> Parser<'a> {
     }
 
     fn registers(&mut self) -> Result<()> {
+        self.register_type();
+        self.until(";", Self::register).map(drop)
+    }
+
+    fn register_type(&mut self) {
         let mut ty = "";
         while self.lexer.token.starts_with('.') {
             ty = self.lexer.next().rsplit('.').next().unwrap_or("");
         }
         self.function.register_types.push((self.function.registers, ty.into()));
-        let declare = |parser: &mut Self| {
-            let (name, first) = (parser.lexer.word()?, parser.function.registers);
-            let mut count = 1;
-            if parser.lexer.eat("<") {
-                count = parser.lexer.number()?;
-                parser.lexer.expect(">")?;
-                parser.scopes.last_mut().map(|scope| scope.runs.insert(name, (first, count)));
-            } else {
-                parser.declare(name, Operand::Register(first));
-            }
-            parser.function.registers = first.saturating_add(count);
-            if parser.function.registers > MAX_REGISTERS {
-                return Err(parser.lexer.error("a function may have at most 2^20 registers"));
-            }
-            Ok(())
-        };
-        self.until(";", declare).map(drop)
+    }
+
+    fn register(&mut self) -> Result<()> {
+        let (name, first) = (self.lexer.word()?, self.function.registers);
+        let mut count = 1;
+        if self.lexer.eat("<") {
+            count = self.lexer.number()?;
+            self.lexer.expect(">")?;
+            self.scopes.last_mut().map(|scope| scope.runs.insert(name, (first, count)));
+        } else {
+            self.declare(name, Operand::Register(first));
+        }
+        self.function.registers = first.saturating_add(count);
+        if self.function.registers > MAX_REGISTERS {
+            return Err(self.lexer.error("a function may have at most 2^20 registers"));
+        }
+        Ok(())
     }
 
     fn location(&mut self) -> Result<()> {
@@ -325,8 +346,7 @@ impl<'a> Parser<'a> {
                 let outer = triple(&mut self.lexer)?;
                 inlined_at = self.latest.get(&outer).copied().or_else(|| Some(self.locate(outer, None)));
             } else {
-                self.lexer.word()?;
-                self.displacement()?;
+                self.operand(0)?;
             }
         }
         self.location = Some(self.locate(at, inlined_at));
@@ -335,79 +355,11 @@ impl<'a> Parser<'a> {
 
     fn locate(&mut self, at: [u32; 3], inlined_at: Option<usize>) -> usize {
         self.latest.insert(at, self.module.locations.len());
-        self.module.locations.push(Location { file: at[0], line: at[1], inlined_at });
+        self.module.locations.push(Location { file: at[0], line: at[1], inlined_at, authored: None });
         self.module.locations.len() - 1
     }
 
-    fn operand(&mut self, depth: usize) -> Result<Operand> {
-        if depth > MAX_NESTING {
-            return Err(self.lexer.error(format!("operands may nest at most {MAX_NESTING} deep")));
-        }
-        let inner = |parser: &mut Self| parser.operand(depth + 1);
-        for (open, close) in [("{", "}"), ("(", ")")] {
-            if self.lexer.eat(open) {
-                return self.until(close, inner).map(Operand::List);
-            }
-        }
-        if self.lexer.eat("[") {
-            let address = Operand::Address(Box::new(self.atom()?), self.displacement()?);
-            // Texture and tensor-map operands list coordinates after the address.
-            self.lexer.eat(",");
-            self.until("]", inner)?;
-            return Ok(address);
-        }
-        let mut first = self.atom()?;
-        if self.lexer.eat("(") {
-            // Initialisers wrap addresses: `generic(x)`, or `0xFF00(x)` for one byte of it.
-            let mut wrapped = self.until(")", inner)?;
-            let generic = first == Operand::Name("generic".into());
-            first = wrapped.pop().filter(|_| generic).unwrap_or(Operand::Name("masked address".into()));
-        }
-        if self.lexer.eat("|") {
-            return Ok(Operand::List(vec![first, self.atom()?]));
-        }
-        Ok(match first {
-            Operand::Variable(index, _) => Operand::Variable(index, self.displacement()?),
-            other => other,
-        })
-    }
-
-    fn displacement(&mut self) -> Result<i64> {
-        let mut total = 0i64;
-        while matches!(self.lexer.token, "+" | "-") {
-            let negative = (self.lexer.next() == "-") != self.lexer.eat("-");
-            let term = self.lexer.number::<u64>()? as i64;
-            total = if negative { total.wrapping_sub(term) } else { total.wrapping_add(term) };
-        }
-        Ok(total)
-    }
-
-    fn atom(&mut self) -> Result<Operand> {
-        if self.lexer.eat("!") {
-            return Ok(Operand::Not(Box::new(self.named()?)));
-        }
-        let negative = self.lexer.eat("-");
-        let word = self.lexer.token;
-        if !negative && !word.starts_with(|c: char| c.is_ascii_digit()) {
-            return self.named();
-        }
-        let sign = u32::from(negative);
-        let number = match word.get(..2) {
-            Some("0f" | "0F") => u32::from_str_radix(&word[2..], 16).ok().map(|b| Operand::F32(b ^ sign << 31)),
-            Some("0d" | "0D") => {
-                u64::from_str_radix(&word[2..], 16).ok().map(|b| Operand::F64(b ^ u64::from(sign) << 63))
-            }
-            _ => match integer(word) {
-                Some(value) => Some(Operand::Int(if negative { value.wrapping_neg() } else { value } as i64)),
-                None => word.parse::<f64>().ok().map(|v| Operand::F64(v.to_bits() ^ u64::from(sign) << 63)),
-            },
-        };
-        let number = number.ok_or_else(|| self.lexer.expected("a number"))?;
-        self.lexer.next();
-        Ok(number)
-    }
-
-    fn named(&mut self) -> Result<Operand> {
+    pub fn named(&mut self) -> Result<Operand> {
         if !self.lexer.at_word() {
             return Err(self.lexer.expected("an operand"));
         }

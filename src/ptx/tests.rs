@@ -68,3 +68,42 @@ fn deep_nesting_is_refused() {
         assert!(parse(&text).unwrap_err().message().contains("at most 64 deep"));
     }
 }
+
+#[test]
+fn evaluates_constant_expressions() {
+    let operands = |text: &str| {
+        let mut module = parse(&format!(".version 8.0 .entry k() {{ .reg .b32 a, b; op {text}; }}")).unwrap();
+        module.functions[0].body.take().unwrap().remove(0).operands
+    };
+    let values = operands("1 + 2 * 3, 1 << 4 | 3 & ~1, 7 % 4 - -1, 64 >> 2 >> 1, -(2 + 3), 0xe-1");
+    assert_eq!(values, [7, 18, 4, 8, -5, 13].map(Operand::Int));
+    let (a, b) = (Operand::Register(0), Operand::Register(1));
+    assert_eq!(operands("[a+4*8-1], a|b"), [Operand::Address(Box::new(a.clone()), 31), Operand::List(vec![a, b])]);
+}
+
+#[test]
+fn what_is_past_a_limit_is_refused_at_its_place() {
+    for (code, cause) in [
+        (".reg .b32 %r<2000000>;".into(), "at most 2^20 registers"),
+        (".reg .b32 %r<99999999999>;".into(), "expected a number"),
+        (".local .b64 v[4294967296][4294967296];".into(), "larger than 1 TiB"),
+        ("mov a, 18446744073709551616;".into(), "expected a number"),
+        (format!("mov{} a;", ".u32".repeat(1000)), "at most 512 characters"),
+        (format!("mov a, {}1;", "-".repeat(100_000)), "at most 64 deep"),
+        (format!("mov a, {};", "[a+".repeat(100_000)), "at most 64 deep"),
+        (format!("mov a, {}{};", "1".repeat(500_000), "::e".repeat(200_000)), "expected a number"),
+    ] {
+        let message = parse(&format!(".version 8.0 .entry k() {{\n{code} }}")).unwrap_err().to_string();
+        assert!(message.starts_with("k.ptx:2:") && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_name_that_demangles_without_end_stays_mangled() {
+    // Each argument is a pair of the one before it.
+    let pairs =
+        |count| (1..count).map(|i| format!("S0_IS{0}_S{0}_E", char::from_digit(i, 36).unwrap())).collect::<String>();
+    let name = |count| format!("_Z1kI1pIiiE{}Evv", pairs(count).to_uppercase());
+    assert_eq!(demangle(&name(2)), "k<p<int, int>, p<p<int, int>, p<int, int> > >");
+    assert_eq!(demangle(&name(36)), name(36));
+}
