@@ -126,8 +126,8 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// The text of a failed assertion. `pointer` is the local address of a pointer to it.
-    pub fn assertion(&mut self, thread: usize, pointer: u64) -> String {
+    /// The start of a C string in global memory. `pointer` is the local address of a pointer to it.
+    pub fn text(&self, thread: usize, pointer: u64) -> String {
         let at = thread * self.program.local_bytes as usize + pointer as usize;
         let address = self.local.data.get(at..at + 8).map_or(0, to_bits);
         let Some((region, start)) = self.case.memory.locate(address).filter(|(_, start)| *start >= 0) else {
@@ -135,7 +135,7 @@ impl Machine<'_> {
         };
         let region = &self.case.memory.regions[region];
         let bytes = (start as u64..region.buffer.tensor.layout.span()).map(|at| region.element(at).0 as u8);
-        String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).take(200).collect::<Vec<_>>()).into()
+        String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).take(1024).collect::<Vec<_>>()).into()
     }
 
     #[inline]

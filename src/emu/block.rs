@@ -125,7 +125,8 @@ impl Machine<'_> {
             let count = barrier
                 .count
                 .map(|count| self.lanes(&warps[first_warp], count)[first.mask.trailing_zeros() as usize] as u32);
-            if arrivals[id as usize] < count.unwrap_or(live).min(live) {
+            let there: u32 = waiting.iter().map(|(_, path)| path.mask.count_ones()).sum();
+            if arrivals[id as usize] < count.unwrap_or(live) && there < live {
                 continue;
             }
             if barrier.aligned && count.is_none() {

@@ -18,6 +18,9 @@ pub const PARAMS: u64 = 1 << 30;
 /// lands in the next.
 pub const SHARED_PITCH: u64 = 1 << 20;
 
+/// The name of the shared memory that the driver adds to a block's own.
+pub const RESERVED_SHARED: &str = "reserved shared memory";
+
 pub struct Program {
     pub code: Vec<Inst>,
     pub registers: usize,
@@ -133,7 +136,14 @@ pub enum Op {
     Clock(Reg),
     /// `__assertfail`, with the local address of its pointer to the condition's text.
     Assert(u64),
+    /// `vprintf`, with the local address of its pointer to the format. It prints nothing.
+    Print {
+        format: u64,
+        dst: Reg,
+    },
     Trap,
+    /// A call through a pointer that holds no function of the right shape.
+    WildCall,
     Exit,
     Nop,
     /// An instruction that the emulator lacks. It is an error only if it is reached.
@@ -197,7 +207,7 @@ impl Program {
     }
 
     pub fn static_shared(&self) -> u64 {
-        self.shared.iter().map(|(_, bytes)| bytes).sum()
+        self.shared.iter().filter(|(name, _)| name != RESERVED_SHARED).map(|(_, bytes)| bytes).sum()
     }
 }
 

@@ -16,6 +16,12 @@ pub fn mask_of(lanes: &Lanes) -> u32 {
     lanes.iter().enumerate().fold(0, |mask, (lane, value)| mask | (*value as u32 & 1) << lane)
 }
 
+/// What a GPU's `printf` returns: the number of arguments that its format takes.
+fn conversions(format: &str) -> u64 {
+    let stars = |spec: &str| spec.chars().take_while(|c| !c.is_alphabetic()).filter(|&c| c == '*').count() as u64;
+    format.replace("%%", "").split('%').skip(1).map(|spec| 1 + stars(spec)).sum()
+}
+
 impl Warp {
     pub fn add_path(&mut self, pc: usize, mask: u32, wait: Wait) {
         let joins = |path: &&mut Path| {
@@ -157,8 +163,18 @@ impl Machine<'_> {
             }
             Op::Copy { to, from, size, filled } => self.copy(warp, pc, active, [*to, *from], *size, *filled)?,
             Op::Assert(pointer) => {
-                let message = format!("the assertion `{}` failed", self.assertion(thread, *pointer));
+                let message = format!("the assertion `{:.200}` failed", self.text(thread, *pointer));
                 return Err(self.fail(Failure::new(Kind::Assert, message), pc, thread));
+            }
+            Op::Print { format, dst } => {
+                for lane in lanes_of(active) {
+                    let count = conversions(&self.text(warp.first_thread + lane, *format));
+                    warp.set(*dst, lane, count, state::DEFINED);
+                }
+            }
+            Op::WildCall => {
+                let failure = Failure::new(Kind::Crash, "a call through a pointer that holds no function of its type");
+                return Err(self.fail(failure, pc, thread));
             }
             Op::Trap => return Err(self.fail(Failure::new(Kind::Crash, "the kernel trapped"), pc, thread)),
             Op::Unsupported(what) => return Err(Stop::Unsupported(what.clone())),

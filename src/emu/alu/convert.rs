@@ -1,7 +1,7 @@
 //! `cvt`, between integer and floating-point types in every direction.
 
 use super::float::Finish;
-use super::format::{Exact, Format};
+use super::format::{Exact, Format, Mode};
 use super::{Alu, Mods, lanewise};
 use crate::ptx::type_size;
 
@@ -61,9 +61,11 @@ pub(super) fn cvt(mods: &mut Mods) -> Option<Alu> {
         (None, Some((format, _))) => {
             let (whole, finish, to) = (to_whole(mods)?, Finish::take(format, mods), Int::of(to)?);
             let nan = if format == Format::F64 || to.unused == 0 { to.extend(1 << (63 - to.unused)) } else { 0 };
+            // A GPU extends the sign of a byte to 16 bits, and no sign further, however wide the register.
+            let kept = u64::MAX >> to.unused.min(48);
             lanewise(move |a, _, _, _| match finish.read(a) {
-                value if value.is_nan() => nan,
-                value => to.saturate(whole(value) as i128),
+                value if value.is_nan() => nan & kept,
+                value => to.saturate(whole(value) as i128) & kept,
             })
         }
         (Some(to), Some(from)) => between_floats(to, from, mods),
@@ -71,15 +73,30 @@ pub(super) fn cvt(mods: &mut Mods) -> Option<Alu> {
 }
 
 fn between_floats((to, packs): (Format, bool), (from, unpacks): (Format, bool), mods: &mut Mods) -> Alu {
-    let (whole, finite) = (to_whole(mods).unwrap_or(|value| value), mods.take("satfinite"));
+    let (whole, finite) = (to_whole(mods), mods.take("satfinite"));
     let mut result = Finish::take(to, mods);
-    // `.ftz` is about whichever side is f32.
-    let flush = result.ftz && from == Format::F32;
+    let is_copy = whole.is_none() && result.is_plain();
+    match (to, from) {
+        (Format::F32, Format::F32) | (Format::F64, Format::F64) if is_copy => return lanewise(|a, _, _, _| a),
+        (Format::F32, Format::BF16) if is_copy => return lanewise(|a, _, _, _| a << 16),
+        _ => {}
+    }
+    // `.ftz` is about whichever side is f32, and a GPU ignores it on the way to f16.
+    let (whole, flush) = (whole.unwrap_or(|value| value), result.ftz && from == Format::F32 && to != Format::F16);
     result.ftz &= to == Format::F32;
+    let nan = move |bits: u64| match () {
+        () if result.sat => 0,
+        () if to == Format::F64 || from == Format::F64 => to.quiet(if flush { from.nan() } else { bits }, from),
+        // Integer arithmetic does this rounding, and treats a NaN as it does an infinity.
+        () if result.mode == Mode::Away => (bits >> 13) - u64::from(finite),
+        () => to.nan(),
+    };
     let one = move |bits: u64| {
-        let value = from.decode(if flush { from.flush(bits) } else { bits });
-        let bits = result.write(Exact(whole(value), 0.0));
-        let bits = if finite && !value.is_nan() { to.saturate_finite(bits) } else { bits };
+        let bits = match from.decode(if flush { from.flush(bits) } else { bits }) {
+            value if value.is_nan() => nan(bits),
+            value if finite => to.saturate_finite(result.write(Exact(whole(value), 0.0))),
+            value => result.write(Exact(whole(value), 0.0)),
+        };
         if to == Format::TF32 { bits << 13 } else { bits }
     };
     match (packs, unpacks) {

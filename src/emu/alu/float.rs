@@ -14,7 +14,7 @@ pub(super) struct Finish {
     pub format: Format,
     pub mode: Mode,
     pub ftz: bool,
-    sat: bool,
+    pub sat: bool,
     relu: bool,
 }
 
@@ -24,7 +24,7 @@ impl Finish {
         Self { format, mode, ftz: mods.take("ftz"), sat: mods.take("sat"), relu: mods.take("relu") }
     }
 
-    fn is_plain(self) -> bool {
+    pub fn is_plain(self) -> bool {
         self.mode == Mode::Nearest && !(self.ftz || self.sat || self.relu)
     }
 
@@ -46,7 +46,10 @@ impl Finish {
             () if self.sat && (value > 1.0 || (value == 1.0 && exact.1 > 0.0)) => {
                 self.format.round(Exact(1.0, 0.0), self.mode)
             }
-            () => self.flushed(self.format.round(exact, self.mode)),
+            () if self.ftz && self.format.is_tiny(exact, self.mode) => {
+                self.format.round(Exact(0f64.copysign(value), 0.0), self.mode)
+            }
+            () => self.format.round(exact, self.mode),
         }
     }
 }
@@ -75,16 +78,43 @@ pub(super) fn operation(opcode: &str, mods: &mut Mods) -> Option<Alu> {
         return Some(fast);
     }
     let scalar = twice_if(packed, format, scalar(opcode, finish, mods)?);
+    if format == Format::F64 && !finish.ftz && !["copysign", "testp"].contains(&opcode) {
+        let prefers_first = opcode == "div";
+        return Some(lanewise(move |a, b, c, _| {
+            let result = scalar(a, b, c);
+            let passed = passed_nan(result, if prefers_first { [a, b, c] } else { [b, c, a] });
+            passed.map_or(result, |nan| format.quiet(nan, format))
+        }));
+    }
     Some(lanewise(move |a, b, c, _| scalar(a, b, c)))
 }
 
-pub(super) fn update(name: &str, mods: &mut Mods, in_global: bool) -> Option<Update> {
+/// Only f64 arithmetic passes a NaN on. Of several, it is the first in the order given.
+#[inline]
+fn passed_nan(result: u64, operands: [u64; 3]) -> Option<u64> {
+    let is_nan = |bits: &u64| f64::from_bits(*bits).is_nan();
+    Some(result).filter(is_nan).and_then(|_| operands.into_iter().find(is_nan))
+}
+
+/// The update of an atomic addition.
+pub(super) fn sum(mods: &mut Mods) -> Option<Update> {
     let (format, packed) = Format::of(mods.ty()?)?;
     mods.take("noftz");
-    // Only additions of f32 in global memory flush subnormals.
-    let ftz = format == Format::F32 && in_global;
-    let finish = Finish { ftz, ..Finish::take(format, mods) };
-    Some(twice_if(packed, format, scalar(name, finish, mods)?))
+    let finish = Finish::take(format, mods);
+    let (keeping, flushing) = (scalar("add", finish, mods)?, scalar("add", Finish { ftz: true, ..finish }, mods)?);
+    Some(match format {
+        Format::F32 => {
+            Box::new(move |old, b, in_shared| if in_shared & 1 == 1 { &keeping } else { &flushing }(old, b, 0))
+        }
+        Format::F64 => Box::new(move |old, b, in_shared| {
+            let sum = keeping(old, b, 0);
+            match in_shared & 1 {
+                1 => passed_nan(sum, [old, b, 0]).map_or(sum, |nan| format.quiet(nan, format)),
+                _ => passed_nan(sum, [b, old, 0]).unwrap_or(sum),
+            }
+        }),
+        _ => twice_if(packed, format, keeping),
+    })
 }
 
 fn twice_if(packed: bool, format: Format, scalar: Scalar) -> Scalar {
@@ -105,7 +135,7 @@ fn scalar(opcode: &str, finish: Finish, mods: &mut Mods) -> Option<Scalar> {
     let function = |f: fn(f64) -> f64| lift(finish, move |a, _, _| Exact(f(a), 0.0));
     // Adding this zero changes no product, not even the sign of another zero.
     let neutral = if mode == Mode::Down { 0.0 } else { -0.0 };
-    let keeps_nan = move |a: u64, bits: u64| if finish.read(a).is_nan() && !wide { format.nan() } else { bits };
+    let keeps_nan = move |a: u64, bits: u64| if finish.read(a).is_nan() { format.nan() } else { bits };
     Some(match opcode {
         "add" => lift(finish, move |a, b, _| Exact::fma(a, 1.0, b, mode, wide)),
         "sub" => lift(finish, move |a, b, _| Exact::fma(a, 1.0, -b, mode, wide)),

@@ -47,6 +47,8 @@ impl Format {
     pub const F64: Self = Self { exponent_bits: 11, mantissa_bits: 52 };
     pub const F32: Self = Self { exponent_bits: 8, mantissa_bits: 23 };
     pub const TF32: Self = Self { exponent_bits: 8, mantissa_bits: 10 };
+    pub const F16: Self = Self { exponent_bits: 5, mantissa_bits: 10 };
+    pub const BF16: Self = Self { exponent_bits: 8, mantissa_bits: 7 };
     const E4M3: Self = Self { exponent_bits: 4, mantissa_bits: 3 };
 
     /// The format of a type, and whether it packs two values.
@@ -56,8 +58,8 @@ impl Format {
             "f64" => Self::F64,
             "f32" => Self::F32,
             "tf32" => Self::TF32,
-            "f16" => Self { exponent_bits: 5, mantissa_bits: 10 },
-            "bf16" => Self { exponent_bits: 8, mantissa_bits: 7 },
+            "f16" => Self::F16,
+            "bf16" => Self::BF16,
             "e5m2" => Self { exponent_bits: 5, mantissa_bits: 2 },
             "e4m3" => Self::E4M3,
             _ => return None,
@@ -95,7 +97,20 @@ impl Format {
     }
 
     pub fn flush(self, bits: u64) -> u64 {
-        if self.is_subnormal(bits) { bits & self.sign() } else { bits }
+        bits & if self.is_subnormal(bits) { self.sign() } else { self.mask() }
+    }
+
+    /// Whether a result is flushed: GPUs ask if it is subnormal once rounded to full precision.
+    pub fn is_tiny(self, Exact(value, rest): Exact, mode: Mode) -> bool {
+        value.abs() <= power_of_two(self.min_exponent())
+            && self.round(Exact(2.0 * value, rest), mode) & (self.sign() - 1) < 2 << self.mantissa_bits
+    }
+
+    /// A quiet NaN with the sign of `nan`, and as much of its payload as fits.
+    pub fn quiet(self, nan: u64, from: Self) -> u64 {
+        let payload = nan << (64 - from.mantissa_bits) >> (64 - self.mantissa_bits);
+        let sign = if nan & from.sign() == 0 { 0 } else { self.sign() };
+        sign | self.infinity() | 1 << (self.mantissa_bits - 1) | payload
     }
 
     /// Turns an infinity into the largest finite number.

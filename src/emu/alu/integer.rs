@@ -1,10 +1,11 @@
 //! Integer, bit and predicate instructions.
 
+use super::video::part;
 use super::{Alu, Mods, by_int, lanewise};
 
 pub(super) fn operation(opcode: &str, mods: &mut Mods) -> Option<Alu> {
     let ty = mods.ty()?;
-    if ty.ends_with("x2") {
+    if ty.ends_with("x2") || ty == "b128" {
         return None;
     }
     arithmetic(opcode, ty, mods).or_else(|| logic(opcode, ty, mods)).or_else(|| bit_fields(opcode, ty, mods))
@@ -67,7 +68,7 @@ fn arithmetic(opcode: &str, ty: &str, mods: &mut Mods) -> Option<Alu> {
 /// The carry or borrow that the `.cc` form of an instruction leaves.
 pub fn carry_out(opcode: &str, mods: &Mods) -> Option<Alu> {
     let (ty, high) = (mods.ty()?, mods.clone().take("hi"));
-    let width = 8 * crate::ptx::type_size(ty)? as u32;
+    let width = 8 * crate::ptx::type_size(ty).filter(|&size| size <= 8)? as u32;
     let cut = move |bits: u64| u128::from(bits << (64 - width) >> (64 - width));
     Some(match opcode {
         "add" | "addc" => lanewise(move |a, b, _, carry| ((cut(a) + cut(b) + cut(carry)) >> width) as u64),
@@ -83,10 +84,6 @@ pub fn carry_out(opcode: &str, mods: &Mods) -> Option<Alu> {
 /// A dot product of `width`-bit parts of one word with bytes of another, from byte `first` on.
 fn dot(width: u32, first: u32, mods: &Mods) -> Option<Alu> {
     let [a_signed, b_signed] = [mods.types.first()?, mods.types.get(1)?].map(|ty| *ty == "s32");
-    let part = |bits: u64, index: u32, width: u32, signed: bool| {
-        let top = bits >> (index * width) << (64 - width);
-        if signed { top as i64 >> (64 - width) } else { (top >> (64 - width)) as i64 }
-    };
     Some(lanewise(move |a, b, c, _| {
         let products = (0..32 / width).map(|i| part(a, i, width, a_signed) * part(b, first + i, 8, b_signed));
         c.wrapping_add_signed(products.sum())
@@ -150,6 +147,8 @@ fn ones(count: u32) -> u64 {
 
 fn bit_fields(opcode: &str, ty: &str, mods: &mut Mods) -> Option<Alu> {
     let signed = ty.starts_with('s');
+    // Of a field's start and length, a GPU reads one byte for 32-bit types and all four for 64-bit ones.
+    let read = if ty.ends_with("64") { u32::MAX } else { 0xff };
     Some(match opcode {
         "popc" => by_int!(ty, T => lanewise(|a, _, _, _| (a as T).count_ones().into())),
         "clz" => by_int!(ty, T => lanewise(|a, _, _, _| (a as T).leading_zeros().into())),
@@ -162,19 +161,31 @@ fn bit_fields(opcode: &str, ty: &str, mods: &mut Mods) -> Option<Alu> {
             }))
         }
         "bfe" => by_int!(ty, T => lanewise(move |a, start, len, _| {
-            let (start, len) = (start as u8 as u32, len as u8 as u32);
+            let (start, len) = (start as u32 & read, len as u32 & read);
             extended((a as T).unbounded_shr(start) as u64, len.min(T::BITS), signed)
         })),
-        "bfi" => lanewise(|a, b, start, len| {
-            let mask = ones(len as u8 as u32).unbounded_shl(start as u8 as u32);
-            b & !mask | a.unbounded_shl(start as u8 as u32) & mask
+        "bfi" => lanewise(move |a, b, start, len| {
+            let mask = ones(len as u32 & read).unbounded_shl(start as u32 & read);
+            b & !mask | a.unbounded_shl(start as u32 & read) & mask
         }),
+        "fns" => lanewise(|mask, base, offset, _| nth_set_bit(mask as u32, base as u32 & 31, offset as i32).into()),
         "bmsk" | "szext" => match (opcode, mods.take_any(&["wrap", "clamp"])? == "wrap") {
             ("bmsk", wraps) => lanewise(move |start, len, _, _| ones(amount(len, wraps)) << amount(start, wraps)),
             (_, wraps) => lanewise(move |a, len, _, _| extended(a, amount(len, wraps), signed)),
         },
         _ => return None,
     })
+}
+
+/// Counts from bit `base` upwards, or downwards for a negative `nth`. All ones if there are too few.
+fn nth_set_bit(mask: u32, base: u32, nth: i32) -> u32 {
+    let (is_set, skipped) = (|bit: &u32| mask >> bit & 1 == 1, nth.unsigned_abs().saturating_sub(1) as usize);
+    let found = match nth {
+        0 => Some(base).filter(is_set),
+        1.. => (base..32).filter(is_set).nth(skipped),
+        _ => (0..=base).rev().filter(is_set).nth(skipped),
+    };
+    found.unwrap_or(u32::MAX)
 }
 
 /// The low `len` bits, extended with zeros or with the highest of them.

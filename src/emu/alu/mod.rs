@@ -11,6 +11,7 @@ mod convert;
 mod float;
 mod format;
 mod integer;
+mod video;
 
 use super::program::{Lanes, Update};
 use crate::ptx::{Instruction, type_size};
@@ -87,7 +88,10 @@ impl<'a> Mods<'a> {
 /// One function for each result of the instruction.
 pub fn semantics(opcode: &str, mods: &mut Mods) -> Option<Vec<Alu>> {
     let ty = mods.ty()?;
+    // A further type would change the meaning, as in the mixed precision of `add.f32.f16`.
+    let types = if ["set", "slct", "cvt", "dp4a", "dp2a"].contains(&opcode) { 2 } else { 1 };
     Some(match opcode {
+        _ if mods.types.len() != types => vec![video::operation(opcode, mods)?],
         "setp" => compare::setp(mods)?,
         "set" => vec![compare::set(mods)?],
         "slct" => vec![compare::slct(mods)?],
@@ -98,12 +102,13 @@ pub fn semantics(opcode: &str, mods: &mut Mods) -> Option<Vec<Alu>> {
     })
 }
 
-/// The operation of an `atom`, a `red` or a `redux`.
-pub fn update(mods: &mut Mods, in_global: bool) -> Option<Update> {
+/// The operation of an `atom`, a `red` or a `redux`. For an addition of f32 or f64, the last
+/// operand says whether it is in shared memory, where subnormals and NaNs are treated differently.
+pub fn update(mods: &mut Mods) -> Option<Update> {
     let ty = mods.ty()?;
     let name = mods.take_any(&["add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"])?;
-    if format::Format::of(ty).is_some() && name != "exch" {
-        return float::update(name, mods, in_global);
+    if format::Format::of(ty).is_some() {
+        return float::sum(mods).filter(|_| name == "add");
     }
     Some(match name {
         "add" => Box::new(|old, b, _| old.wrapping_add(b)),

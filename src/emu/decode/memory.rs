@@ -2,10 +2,10 @@
 
 use super::{DISCARD, Decoder, ZERO};
 use crate::emu::alu::{self, Mods, lanewise};
-use crate::emu::program::{Address, Flow, LOCAL_WINDOW, Op, SHARED_WINDOW, Space, Transfer};
+use crate::emu::program::{Address, Flow, LOCAL_WINDOW, Op, Reg, SHARED_WINDOW, Space, Transfer};
 use crate::ptx::{self, Operand, type_size};
 
-fn take_space(mods: &mut Mods) -> Space {
+pub(super) fn take_space(mods: &mut Mods) -> Space {
     match mods.take_any(&["global", "const", "shared", "shared::cta", "local", "param", "param::entry", "param::func"])
     {
         None => Space::Generic,
@@ -42,9 +42,13 @@ impl Decoder<'_> {
                 let values = self.sources(values, mods.ty()?)?;
                 Op::Store(self.transfer(address, values, ordering.is_some(), mods)?)
             }
-            ("atom", [dst, rest @ ..]) => self.atomic(self.destination(dst)?, rest, mods)?,
+            ("atom", [dst, rest @ ..]) => self.destination(dst).and_then(|dst| self.atomic(dst, rest, mods))?,
             ("red", rest) => self.atomic(DISCARD, rest, mods)?,
-            ("cp", _) if mods.take("async") => self.copy(operands, mods)?,
+            ("cp", _) if !mods.take("async") => return None,
+            ("cp", _) if mods.take("mbarrier") => return self.arrive_after_copies(operands, mods),
+            ("cp", _) => self.copy(operands, mods)?,
+            // These share their addresses with global and with local memory here.
+            ("isspacep", _) if mods.take_any(&["const", "param", "param::entry"]).is_some() => return None,
             ("cvta" | "isspacep", [dst, src]) => {
                 let (inward, window) = (mods.take("to"), window(take_space(mods)));
                 let (dst, src) = (self.destination(dst)?, self.source(src, "u64")?);
@@ -61,7 +65,7 @@ impl Decoder<'_> {
         Some(())
     }
 
-    fn address(&mut self, operand: &Operand, space: Space) -> Option<Address> {
+    pub(super) fn address(&mut self, operand: &Operand, space: Space) -> Option<Address> {
         let Operand::Address(base, offset) = operand else { return None };
         // A generic access that names a variable goes to that variable's space.
         let space = match **base {
@@ -86,15 +90,26 @@ impl Decoder<'_> {
         let (ty, space) = (mods.ty()?, take_space(mods));
         let (address, values) = operands.split_first()?;
         let values = self.sources(values, ty)?;
-        let src = [*values.first()?, values.get(1).copied().unwrap_or(ZERO)];
-        let update = alu::update(mods, space != Space::Shared)?;
-        Some(Op::Atomic {
-            address: self.address(address, space)?,
-            size: type_size(ty).filter(|&size| size <= 8)?,
-            update,
+        let address = self.address(address, space)?;
+        let last =
+            if matches!(ty, "f32" | "f64") { self.is_shared(address)? } else { values.get(1).copied().unwrap_or(ZERO) };
+        let (size, update) = (type_size(ty).filter(|&size| size <= 8)?, alu::update(mods)?);
+        Some(Op::Atomic { address, size, update, dst, src: [*values.first()?, last] })
+    }
+
+    /// A predicate that says whether the address is in shared memory.
+    fn is_shared(&mut self, address: Address) -> Option<Reg> {
+        if address.space != Space::Generic {
+            return Some(self.constant((address.space == Space::Shared).into()));
+        }
+        let dst = self.temporaries.next()?;
+        self.emit_alu(
+            lanewise(|a, _, _, _| u64::from(a >> 56 == SHARED_WINDOW >> 56)),
             dst,
-            src,
-        })
+            &[address.base],
+            Flow::All,
+        );
+        Some(dst)
     }
 
     fn copy(&mut self, operands: &[Operand], mods: &mut Mods) -> Option<Op> {

@@ -1,20 +1,23 @@
 //! From a PTX function to a [`Program`]: control flow, calls and arithmetic.
 
+mod call;
+mod mbarrier;
 mod memory;
 mod operands;
 mod sync;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
 
 use super::alu::{self, Alu, Mods, lanewise};
 use super::program::{CONSTANT, Flow, Global, Inst, Op, PARAMS, Program, Reg};
 use crate::ptx::{Function, Instruction, Module, Operand, type_size};
 
-/// Inlining can multiply code and registers without end. Calls past these limits are unsupported.
+/// Inlining can multiply code without end. Calls past these limits are unsupported.
 const MAX_CODE: usize = 1 << 20;
-const MAX_REGISTERS: usize = 1 << 17;
+const GROWTH: usize = 256;
 const MAX_CALL_DEPTH: usize = 64;
 
 /// The constant 0, which also stands for an absent operand.
@@ -32,8 +35,12 @@ struct Decoder<'a> {
     constants: HashMap<u64, Reg>,
     /// The address of each variable in its own space.
     addresses: HashMap<usize, u64>,
-    /// The first register of each function. Without recursion, all its calls can share them.
-    frames: HashMap<usize, Reg>,
+    unsupported_globals: HashSet<usize>,
+    /// By function and number. Without recursion, all calls of a function can share its registers.
+    registers: FxHashMap<(usize, u32), Reg>,
+    /// The functions inlined so far, with their sizes. Each adds [`GROWTH`] times its size to the budget.
+    sizes: HashMap<usize, usize>,
+    budget: usize,
     /// The functions being inlined, the innermost last.
     stack: Vec<usize>,
     guard: Option<(Reg, bool)>,
@@ -68,7 +75,10 @@ fn program(module: &Module, entry: usize, globals: &mut IndexMap<usize, Global>)
         globals,
         constants: HashMap::from([(0, ZERO)]),
         addresses: HashMap::new(),
-        frames: HashMap::new(),
+        unsupported_globals: HashSet::new(),
+        registers: FxHashMap::default(),
+        sizes: HashMap::new(),
+        budget: 0,
         stack: Vec::new(),
         guard: None,
         origin: (entry as u32, 0),
@@ -104,17 +114,15 @@ impl Decoder<'_> {
     fn inline(&mut self, index: usize) -> Option<()> {
         let function = &self.module.functions[index];
         let body = function.body.as_ref()?;
-        let registers = self.program.registers + function.registers as usize;
-        if self.stack.contains(&index)
-            || self.stack.len() > MAX_CALL_DEPTH
-            || self.program.code.len() + body.len() > MAX_CODE
-        {
+        let size = *self.sizes.entry(index).or_insert_with(|| {
+            let size = size_of_code(function);
+            self.budget += GROWTH * size;
+            size
+        });
+        if self.stack.len() > MAX_CALL_DEPTH || self.program.code.len() + body.len() > MAX_CODE {
             return None;
         }
-        if !self.frames.contains_key(&index) {
-            (registers <= MAX_REGISTERS).then_some(())?;
-            self.frames.insert(index, std::mem::replace(&mut self.program.registers, registers) as Reg);
-        }
+        self.budget = self.budget.checked_sub(size)?;
         self.stack.push(index);
         // Branches first hold positions in `body`, since those in the code are not yet known.
         let (mut starts, mut branches) = (Vec::with_capacity(body.len() + 1), Vec::new());
@@ -157,16 +165,22 @@ impl Decoder<'_> {
             "bar" | "barrier" | "shfl" | "vote" | "match" | "redux" | "elect" | "activemask" => {
                 self.sync(opcode, operands, mods)?
             }
-            "membar" | "fence" | "nanosleep" | "prefetch" | "prefetchu" | "griddepcontrol" | "pmevent"
-            | "setmaxnreg" => {
+            "mbarrier" => self.mbarrier(operands, mods)?,
+            "createpolicy" => {
+                // Only cache hints read a policy.
+                let dst = self.destination(operands.first()?)?;
+                mods.ignore(|_| true);
+                self.emit_move(dst, ZERO);
+            }
+            "membar" | "fence" | "nanosleep" | "prefetch" | "prefetchu" | "griddepcontrol" | "pmevent" => {
                 self.program.has_fences |= matches!(opcode, "membar" | "fence");
                 mods.ignore(|_| true);
                 self.emit(Op::Nop);
             }
             "mov" => self.mov(operands, mods)?,
-            _ => self.arithmetic(opcode, operands, mods)?,
+            _ => return self.arithmetic(opcode, operands, mods).filter(|()| mods.is_spent()),
         }
-        mods.is_spent().then_some(())
+        (mods.is_spent() && mods.types.len() <= 1).then_some(())
     }
 
     fn control(&mut self, opcode: &str, operands: &[Operand], mods: &mut Mods, function: &Function) -> Option<()> {
@@ -182,44 +196,10 @@ impl Decoder<'_> {
             ("ret", []) if self.stack.len() > 1 => Op::Branch(end),
             ("ret" | "exit", []) => Op::Exit,
             ("trap" | "brkpt", []) => Op::Trap,
-            ("call", _) => return self.call(operands),
+            ("call", _) if mods.is_spent() && mods.types.is_empty() => return self.call(operands),
             _ => return None,
         };
         self.emit(op);
-        Some(())
-    }
-
-    fn call(&mut self, operands: &[Operand]) -> Option<()> {
-        let at = operands.iter().position(|operand| !matches!(operand, Operand::List(_)))?;
-        let Operand::Name(name) = &operands[at] else { return None };
-        let mut addresses = |list: Option<&Operand>| match list {
-            Some(Operand::List(items)) => {
-                let address =
-                    |item: &Operand| if let Operand::Variable(index, 0) = item { self.variable(*index) } else { None };
-                items.iter().map(address).collect::<Option<Vec<u64>>>()
-            }
-            _ => Some(Vec::new()),
-        };
-        let (results, args) = (addresses(operands[..at].first())?, addresses(operands.get(at + 1))?);
-        match name.as_str() {
-            "__assertfail" => self.emit(Op::Assert(*args.first()?)),
-            "vprintf" => self.emit(Op::Nop),
-            _ => {
-                let index = self.module.functions.iter().position(|f| f.name == *name && f.body.is_some())?;
-                let callee = &self.module.functions[index];
-                self.addresses
-                    .extend(callee.results.iter().copied().zip(results).chain(callee.params.iter().copied().zip(args)));
-                let (skip, guard, origin) = (self.program.code.len(), self.guard, self.origin);
-                self.guard = guard.map(|(predicate, wanted)| (predicate, !wanted));
-                self.emit(Op::Nop);
-                let inlined = self.inline(index);
-                (self.guard, self.origin) = (guard, origin);
-                inlined?;
-                if guard.is_some() {
-                    self.program.code[skip].op = Op::Branch(self.program.code.len());
-                }
-            }
-        }
         Some(())
     }
 
@@ -228,7 +208,9 @@ impl Decoder<'_> {
         let width =
             |parts: usize| (8 * type_size(ty)? as u32).checked_div(parts as u32).filter(|_| ty != "b128" && parts <= 4);
         match operands {
-            [dst, Operand::Name(name)] if name.starts_with("%clock") || name.starts_with("%globaltimer") => {
+            [dst, Operand::Name(name)]
+                if ["%clock", "%clock64", "%globaltimer", "%globaltimer_lo"].contains(&&**name) =>
+            {
                 let dst = self.destination(dst)?;
                 self.emit(Op::Clock(dst));
             }
@@ -262,9 +244,14 @@ impl Decoder<'_> {
     fn arithmetic(&mut self, opcode: &str, operands: &[Operand], mods: &mut Mods) -> Option<()> {
         let (first, rest) = operands.split_first()?;
         let mut dsts = self.destinations(first)?;
-        let ty = if opcode == "slct" { *mods.types.first()? } else { mods.ty()? };
-        let mut src = self.sources(rest, ty).filter(|src| src.len() <= 4)?;
-        if matches!(opcode, "min" | "max") && src.len() > 2 {
+        let ty = mods.ty()?;
+        let mut src = match (opcode, rest) {
+            ("slct", [choices @ .., sign]) => {
+                [self.sources(choices, mods.types[0])?, vec![self.source(sign, ty)?]].concat()
+            }
+            _ => self.sources(rest, ty)?,
+        };
+        if src.len() > if matches!(opcode, "min" | "max") { 2 } else { 4 } {
             return None;
         } else if matches!(opcode, "addc" | "subc" | "madc") {
             src.resize(3, ZERO);
@@ -297,6 +284,18 @@ impl Decoder<'_> {
     }
 }
 
+/// Its instructions, and what a single one can hold any number of.
+fn size_of_code(function: &Function) -> usize {
+    let items = |operand: &Operand| match operand {
+        Operand::List(items) => items.len(),
+        Operand::Label(list) => function.tables.get(list).map_or(1, Vec::len),
+        Operand::Name(name) => name.len() / 64,
+        _ => 1,
+    };
+    let size = |instruction: &Instruction| 1 + instruction.operands.iter().map(items).sum::<usize>() / 8;
+    function.body.iter().flatten().map(size).sum()
+}
+
 fn describe(instruction: &Instruction) -> String {
     let names = instruction
         .operands
@@ -305,5 +304,9 @@ fn describe(instruction: &Instruction) -> String {
     let form = names.take(1).fold(instruction.form(), |form, name| format!("{form} {name}"));
     let tensor_core =
         ["mma", "wmma", "wgmma", "tcgen05", "ldmatrix", "stmatrix", "movmatrix"].contains(&instruction.opcode.as_str());
-    format!("the {}instruction `{form}`", if tensor_core { "tensor-core " } else { "" })
+    format!("the {}instruction `{form:.200}`", if tensor_core { "tensor-core " } else { "" })
 }
+
+#[cfg(test)]
+#[path = "../../../tests/isa/mod.rs"]
+mod tests;

@@ -68,7 +68,7 @@ fn exchange(opcode: &str, mods: &mut Mods) -> Option<Exchange> {
             let mask = if mods.ty()? == "b64" { u64::MAX } else { u32::MAX.into() };
             Exchange::Match { all: mods.take_any(&["all", "any"])? == "all", mask }
         }
-        "redux" => Exchange::Reduce(alu::update(mods, false)?),
+        "redux" if mods.ty()? != "f32" => Exchange::Reduce(alu::update(mods)?),
         "elect" => Exchange::Elect,
         _ => return None,
     })
