@@ -21,7 +21,14 @@ bool run_max(size_t stride) {
     return gives(y, 7);
 }
 
+bool run_argmax(size_t stride) {
+    uint32_t* y = output<uint32_t>(1);
+    fast_argmax_f16<<<1, 2>>>(2, 2, 1, upload<size_t>({2, stride}), far_apart(stride), y);
+    return gives(y, 1);
+}
+
 int main() {
     return confirm("sum, stride 2^32 - 1 and 2^32", run_sum, TWO_32 - 1, TWO_32) |
-           confirm("max, stride 2^32 - 1 and 2^32", run_max, TWO_32 - 1, TWO_32);
+           confirm("max, stride 2^32 - 1 and 2^32", run_max, TWO_32 - 1, TWO_32) |
+           confirm("argmax, stride 2^32 - 1 and 2^32", run_argmax, TWO_32 - 1, TWO_32);
 }
