@@ -51,7 +51,13 @@ impl Machine<'_> {
         let mut warps: Vec<Warp> = (0..threads.div_ceil(32)).map(warp).collect();
         self.order.first_block = self.case.blocks + 1;
 
-        let (sample, total, limit) = (sample(grid, threads), count(grid), u64::from(budget.instructions));
+        let (sample, total, mut limit) = (sample(grid, threads), count(grid), u64::from(budget.instructions));
+        // A block that cannot even load its share of a tensor will most likely not finish. Its
+        // checkers then see as much in the first turns of its loop as in the later ones.
+        let elements = self.case.memory.regions.iter().map(|region| region.buffer.tensor.layout.numel());
+        if elements.max().unwrap_or(0) / total > 32 * limit {
+            limit /= 8;
+        }
         let rest = (0..total).map(|number| coordinates(number, grid)).filter(|block| !sample.contains(block));
         let (mut spent, mut shortfall) = (0u64, None);
         for (done, block) in sample.iter().copied().chain(rest).enumerate() {

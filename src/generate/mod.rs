@@ -28,7 +28,7 @@ pub enum Scale {
     Medium,
     /// Around 2^30, 2^31 and 2^32.
     Huge,
-    /// As huge, but in small buffers: it is coordinates, parameters and their products that grow.
+    /// As huge, but in few elements: it is strides, coordinates and parameters that grow.
     Far,
 }
 
@@ -57,29 +57,24 @@ pub struct Limits {
 /// Fails only if a formula of the manifest does.
 pub fn generate(space: &Space, limits: Limits, bytes: &mut Unstructured) -> Result<Case> {
     let draw = &mut Draw(bytes);
-    let drawn =
-        draw.weighted(&[(14, Scale::Tiny), (14, Scale::Small), (2, Scale::Medium), (2, Scale::Huge), (2, Scale::Far)]);
-    let mut scale = limits.scale.unwrap_or(drawn);
+    let drawn = draw.weighted(&[
+        (20, Scale::Tiny),
+        (18, Scale::Small),
+        (3, Scale::Medium),
+        (13, Scale::Huge),
+        (10, Scale::Far),
+    ]);
+    let scale = limits.scale.unwrap_or(drawn);
     let dtype = draw.pick(&space.manifest.promise.dtypes);
     // A long stride over a few elements reaches a large offset at little cost.
-    let far = (scale == Scale::Huge && layouts::can_slice(space) && draw.one_in(6))
-        .then(|| shapes::boundary(space, scale, draw));
-    if far.is_some() {
-        scale = Scale::Tiny;
-    }
+    let far = scale == Scale::Far && layouts::can_slice(space) && !draw.one_in(4);
+    let scale = if far { draw.weighted(&[(3, Scale::Tiny), (1, Scale::Small)]) } else { scale };
     let vars = shapes::choose(space, dtype, scale, limits.max_memory, draw)?;
     furnish(space, &vars, dtype, far, limits, draw)
 }
 
 /// Gives valid variables their tensors.
-fn furnish(
-    space: &Space,
-    vars: &[i64],
-    dtype: DType,
-    far: Option<u64>,
-    limits: Limits,
-    draw: &mut Draw,
-) -> Result<Case> {
+fn furnish(space: &Space, vars: &[i64], dtype: DType, far: bool, limits: Limits, draw: &mut Draw) -> Result<Case> {
     let placement =
         Placement { flush: draw.pick(&[Side::End, Side::End, Side::Start]), poison: draw.pick(&Poison::ALL) };
     let sizes = space.sizes(vars, dtype, &[]).map_err(|invalid| Error::harness(space.schema().describe(&invalid)))?;
@@ -92,7 +87,7 @@ fn furnish(
 pub fn vary(space: &Space, limits: Limits, parent: &Case, bytes: &mut Unstructured) -> Result<Case> {
     let draw = &mut Draw(bytes);
     let vars = shapes::vary(space, parent, limits.scale.unwrap_or(Scale::Small), limits.max_memory, draw)?;
-    let mut case = furnish(space, &vars, parent.dtype, None, limits, draw)?;
+    let mut case = furnish(space, &vars, parent.dtype, false, limits, draw)?;
     for (name, old) in &parent.tensors {
         let (keeps_layout, keeps_values) = (!draw.one_in(4), !draw.one_in(4));
         let mut heir = case.clone();

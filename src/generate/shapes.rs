@@ -7,18 +7,25 @@ use crate::space::{BOUNDARIES, Quantity, Space, Subject, Walk};
 use crate::tensor::DType;
 
 pub(super) fn choose(space: &Space, dtype: DType, scale: Scale, max_memory: u64, draw: &mut Draw) -> Result<Vec<i64>> {
-    let (max_bytes, max_work) = scale.budget();
+    let (mut max_bytes, mut max_work) = scale.budget();
+    if scale == Scale::Small && !draw.one_in(6) {
+        // An edge shows as well with little else around it, and runs sooner.
+        (max_bytes, max_work) = (max_bytes / 16, max_work / 16);
+    }
     let start = || Walk::new(space, dtype, max_bytes.min(max_memory), max_work);
     let vars = &space.schema().vars;
-    let dims: Vec<usize> = (0..vars.len()).filter(|&var| vars[var].is_dim).collect();
+    let (dims, params): (Vec<usize>, Vec<usize>) = (0..vars.len()).partition(|&var| vars[var].is_dim);
     let mut walk = start();
     scatter(space, &mut walk, scale, draw);
 
-    if scale != Scale::Tiny && !space.quantities.is_empty() {
+    if scale == Scale::Huge && draw.one_in(6) && outgrow_grid(space, &mut walk, draw) {
+        widen_block(space, &mut walk, draw);
+    } else if scale != Scale::Tiny && !space.quantities.is_empty() {
         let edge = Edge::choose(space, scale, draw);
-        if !edge.reach(space, &mut walk, draw) && scale != Scale::Small {
+        if !edge.reach(space, &mut walk, draw) {
             // The small values multiplied some other buffer past the limits, so do without them.
             let mut plain = start();
+            plain.lean = scale == Scale::Huge;
             if edge.reach(space, &mut plain, draw) {
                 walk = plain;
             }
@@ -26,6 +33,14 @@ pub(super) fn choose(space: &Space, dtype: DType, scale: Scale, max_memory: u64,
         if scale == Scale::Small && draw.one_in(3) {
             Edge::choose(space, scale, draw).reach(space, &mut walk, draw);
         }
+    }
+    if scale == Scale::Small && draw.one_in(8) {
+        widen_block(space, &mut walk, draw);
+    }
+    if !params.is_empty() && scale == Scale::Huge && draw.one_in(4) {
+        // Only a huge case leaves room for a huge parameter.
+        let param = draw.pick(&params);
+        walk.move_to(param, vars[param].max >> draw.up_to(2));
     }
     if !dims.is_empty() && scale == Scale::Small && draw.one_in(5) {
         // A buffer ends flush with its guard only if its size is a multiple of its alignment.
@@ -57,6 +72,32 @@ pub(super) fn vary(space: &Space, parent: &Case, scale: Scale, max_memory: u64, 
         }
     }
     walk.finish()
+}
+
+/// Goes past the cap on a grid, so that blocks go round their loop again. Returns whether it could.
+fn outgrow_grid(space: &Space, walk: &mut Walk, draw: &mut Draw) -> bool {
+    let grids = space.quantities.iter().filter(|quantity| quantity.subject == Subject::Grid);
+    let pairs = grids.flat_map(|grid| grid.var_list().into_iter().map(move |var| (grid, var)));
+    let fills: Vec<(usize, i64)> =
+        pairs.filter_map(|(grid, var)| Some((var, walk.solve(grid, var, walk.cap(grid, var)?)?))).collect();
+    let Some((var, full)) = (!fills.is_empty()).then(|| draw.pick(&fills)) else { return false };
+    walk.move_to(var, full + draw.magnitude(full as u64) as i64);
+    walk.vars[var] > full
+}
+
+/// Where the size of a block follows the dims, makes it several warps.
+fn widen_block(space: &Space, walk: &mut Walk, draw: &mut Draw) {
+    if space.blocks.is_empty() {
+        return;
+    }
+    let block = &space.blocks[draw.up_to(space.blocks.len() as u64 - 1) as usize];
+    let threads = draw.pick(&[64, 64, 128, 256, 1024]);
+    let mut vars = block.var_list();
+    draw.shuffle(&mut vars);
+    let enough = |var| Some((var, walk.solve(block, var, walk.cap(block, var)?.min(threads))?));
+    if let Some((var, least)) = vars.into_iter().find_map(enough).filter(|&(var, least)| least > walk.vars[var]) {
+        walk.move_to(var, least - 1 + draw.magnitude(least as u64) as i64);
+    }
 }
 
 /// Gives each variable an ordinary value.
@@ -96,13 +137,13 @@ pub(super) fn boundary(space: &Space, scale: Scale, draw: &mut Draw) -> u64 {
     };
     let within = |all: &[u64]| all.iter().copied().filter(|value| range.contains(value)).collect::<Vec<_>>();
     let constants = within(&space.constants);
-    if !constants.is_empty() && draw.one_in(3) {
+    if !constants.is_empty() && draw.one_in(if scale == Scale::Huge { 6 } else { 3 }) {
         return draw.pick(&constants);
     }
     match scale {
         Scale::Tiny | Scale::Small => draw.pick(&within(&BOUNDARIES)) * draw.pick(&[1, 1, 1, 2, 3, 4]),
         Scale::Medium => draw.weighted(&[(4, 1 << 16), (1, 46341), (2, 1 << 24), (1, 1 << 21)]),
-        Scale::Huge | Scale::Far => draw.weighted(&[(5, 1 << 31), (2, 1 << 32), (1, 1 << 30)]),
+        Scale::Huge | Scale::Far => draw.weighted(&[(5, 1 << 31), (5, 1 << 32), (1, 1 << 30)]),
     }
 }
 
@@ -118,7 +159,7 @@ impl<'a> Edge<'a> {
     fn choose(space: &'a Space, scale: Scale, draw: &mut Draw) -> Self {
         // Large indices overflow by way of element counts; small edges are mostly a dim's own.
         let (of_vars, of_elements, of_ranges) = match scale {
-            Scale::Huge => (2, 10, 2),
+            Scale::Huge => (7, 10, 2),
             Scale::Far => (4, 0, 8),
             _ => (10, 3, 2),
         };
@@ -140,7 +181,8 @@ impl<'a> Edge<'a> {
         if choices.is_empty() {
             choices.extend(of_subject());
         }
-        let (goal, short) = match draw.up_to(7) {
+        // An index overflows only past its boundary, and the further past, the more threads show it.
+        let (goal, short) = match draw.up_to(if scale == Scale::Huge { 11 } else { 7 }) {
             0..=2 => (boundary + 1, false),
             3 => (boundary, false),
             4 => (boundary, true),
@@ -154,7 +196,10 @@ impl<'a> Edge<'a> {
     /// Shares the growth among some of the quantity's variables. Returns whether it got there.
     fn reach(&self, space: &Space, walk: &mut Walk, draw: &mut Draw) -> bool {
         let mut vars = self.quantity.var_list();
-        draw.shuffle(&mut vars);
+        // As declared, the outermost dim grows, which takes every part of a flat index with it.
+        if self.goal < 1 << 30 || !draw.one_in(4) {
+            draw.shuffle(&mut vars);
+        }
         if !draw.one_in(6) {
             vars.sort_by_key(|&var| !space.schema().vars[var].is_dim);
         }

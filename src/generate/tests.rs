@@ -74,3 +74,36 @@ fn every_builtin_gets_each_kind_of_edge() {
         assert!(cases.iter().any(|case| target.largest_buffer(case) > 1 << 31), "{}", target.name());
     }
 }
+
+fn campaign(name: &str, max_memory: u64, scale: Scale) -> (&'static Target, Vec<Case>) {
+    let target = TARGETS.iter().find(|target| target.name() == name).unwrap();
+    let limits = Limits { max_memory, scale: Some(scale) };
+    let case = |index| generate(&target.space, limits, &mut Unstructured::new(&bytes(1, index))).unwrap();
+    (target, (0..200).map(case).collect())
+}
+
+#[test]
+fn each_axis_of_each_tensor_gets_a_stride_that_overflows() {
+    let (_, cases) = campaign("conv_transpose3d", 64 << 30, Scale::Far);
+    for (tensor, axis) in ["x", "y"].into_iter().flat_map(|tensor| (0..5).map(move |axis| (tensor, axis))) {
+        let mut layouts = cases.iter().map(|case| &case.tensors[tensor].layout);
+        assert!(layouts.any(|of| of.shape[axis].saturating_sub(1) * of.strides[axis] >= 1 << 31), "{tensor} {axis}");
+    }
+}
+
+#[test]
+fn a_block_of_several_warps_goes_round_its_loop_again() {
+    let (target, cases) = campaign("softmax", 64 << 30, Scale::Huge);
+    assert!(cases.iter().any(|case| {
+        let call = &target.plan(case, &target.space.admit(case).unwrap()).unwrap().calls[0];
+        call.block[0] > 32 && i64::from(call.grid[0]) < case.dims["rows"]
+    }));
+}
+
+#[test]
+fn a_broadcast_input_makes_room_for_a_huge_output() {
+    let (target, cases) = campaign("softmax", 9 << 30, Scale::Huge);
+    let bytes = |case: &Case| target.space.schema().bytes(&target.space.admit(case).unwrap());
+    assert!(cases.iter().all(|case| bytes(case) <= 9 << 30));
+    assert!(cases.iter().any(|case| case.dtype == DType::F32 && case.tensors["y"].layout.numel() > 1 << 31));
+}

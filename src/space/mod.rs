@@ -7,9 +7,9 @@ mod walk;
 
 use crate::case::{Case, Placement};
 use crate::error::{Error, Result};
-use crate::manifest::{Init, Manifest};
+use crate::manifest::{Init, Layouts, Manifest};
 use crate::op::{Invalid, Role, Schema, Sizes};
-use crate::tensor::{DType, Layout, Tensor};
+use crate::tensor::{DType, Layout, Style, Tensor};
 
 pub use domain::Domain;
 pub use quantity::{BOUNDARIES, Quantity, Subject, boundary_name};
@@ -21,6 +21,8 @@ pub struct Space {
     /// Small valid values of the variables, for each promised dtype.
     bases: Vec<Vec<i64>>,
     pub quantities: Vec<Quantity>,
+    /// The launches' block sizes, where they vary. They steer the generator and explain nothing.
+    pub blocks: Vec<Quantity>,
     /// Numbers that the manifest and the kernel compare with, in order.
     pub constants: Vec<u64>,
     /// The kernel's alone, with their signs and fractions: candidates for the data.
@@ -50,7 +52,8 @@ impl Space {
         let mut constants: Vec<u64> = own.chain(kernel_constants).filter(|c| (2..1 << 40).contains(c)).collect();
         constants.sort_unstable();
         constants.dedup();
-        let mut space = Self { quantities: quantity::all(&manifest)?, manifest, bases: Vec::new(), constants, values };
+        let (quantities, blocks) = (quantity::all(&manifest)?, quantity::blocks(&manifest));
+        let mut space = Self { quantities, blocks, manifest, bases: Vec::new(), constants, values };
         let bases = space.manifest.promise.dtypes.iter().map(|&dtype| walk::find_base(&space, dtype));
         space.bases = bases.collect::<Result<_>>()?;
         Ok(space)
@@ -69,6 +72,22 @@ impl Space {
     pub fn sizes(&self, vars: &[i64], dtype: DType, layouts: &[&Layout]) -> std::result::Result<Sizes, Invalid> {
         let sizes = self.schema().sizes(vars, dtype, layouts)?;
         self.check_domains(&sizes, dtype).map(|()| sizes)
+    }
+
+    /// The layouts that take least memory, if they are valid: each input is broadcast along its
+    /// longest axis, where the target allows that.
+    pub fn leanest(&self, vars: &[i64], dtype: DType, sizes: &Sizes) -> Option<Vec<Layout>> {
+        let lean = |(decl, allowed): (_, &Layouts)| {
+            let shape = sizes.shape(decl);
+            let mut style = Style::contiguous(shape.len());
+            if let Some(&axis) = allowed.broadcast.iter().max_by_key(|&&axis| shape[axis]) {
+                style.gaps[axis] = None;
+            }
+            style.layout(&shape)
+        };
+        let layouts: Vec<Layout> =
+            self.schema().operands().zip(&self.manifest.promise.layouts).map(lean).collect::<Option<_>>()?;
+        self.sizes(vars, dtype, &layouts.iter().collect::<Vec<_>>()).is_ok().then_some(layouts)
     }
 
     /// The values of an admitted case's variables, in the schema's order.

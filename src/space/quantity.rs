@@ -85,3 +85,11 @@ pub(super) fn all(manifest: &Manifest) -> Result<Vec<Quantity>> {
     }
     Ok(quantities)
 }
+
+pub(super) fn blocks(manifest: &Manifest) -> Vec<Quantity> {
+    let quantity = |formula: &Formula| {
+        let vars = manifest.op.schema.depends_on(formula);
+        (vars != 0).then(|| Quantity { formula: formula.clone(), subject: Subject::Grid, tensor: None, vars })
+    };
+    manifest.launches.iter().flat_map(|launch| &launch.block).filter_map(quantity).collect()
+}

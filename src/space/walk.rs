@@ -4,7 +4,7 @@
 
 use super::{Quantity, Space};
 use crate::error::{Error, Result};
-use crate::op::Invalid;
+use crate::op::{Invalid, Sizes};
 use crate::tensor::{DType, mix};
 
 pub struct Walk<'a> {
@@ -13,6 +13,8 @@ pub struct Walk<'a> {
     pub vars: Vec<i64>,
     max_bytes: u64,
     max_work: u64,
+    /// The limit on bytes may be met by [`Space::leanest`] layouts.
+    pub lean: bool,
     /// What a constraint may want a variable to be a multiple of.
     moduli: Vec<i64>,
     broken: Option<Error>,
@@ -38,12 +40,30 @@ impl<'a> Walk<'a> {
 
     /// A walk from the valid point `vars`, with no limits.
     pub fn from(space: &'a Space, dtype: DType, vars: Vec<i64>) -> Self {
-        Self { space, dtype, vars, max_bytes: u64::MAX, max_work: u64::MAX, moduli: moduli(space), broken: None }
+        Self {
+            space,
+            dtype,
+            vars,
+            max_bytes: u64::MAX,
+            max_work: u64::MAX,
+            lean: false,
+            moduli: moduli(space),
+            broken: None,
+        }
     }
 
     /// The variables, unless a formula failed on the way.
     pub fn finish(self) -> Result<Vec<i64>> {
         self.broken.map_or(Ok(self.vars), Err)
+    }
+
+    fn bytes(&self, vars: &[i64], sizes: &Sizes) -> u64 {
+        let (schema, dense) = (self.space.schema(), self.space.schema().bytes(sizes));
+        let lean = || {
+            let layouts = self.space.leanest(vars, self.dtype, sizes)?;
+            Some(schema.bytes(&schema.measure(vars, self.dtype, &layouts.iter().collect::<Vec<_>>()).ok()?))
+        };
+        (self.lean && dense > self.max_bytes).then(lean).flatten().unwrap_or(dense)
     }
 
     /// Takes the values if they are valid and within the limits.
@@ -52,7 +72,8 @@ impl<'a> Walk<'a> {
         changes.iter().for_each(|&(var, value)| vars[var] = value);
         let schema = self.space.schema();
         let measured = self.space.sizes(&vars, self.dtype, &[]);
-        match measured.and_then(|sizes| Ok((schema.bytes(&sizes), schema.work(&sizes).map_err(Invalid::Broken)?))) {
+        match measured.and_then(|sizes| Ok((self.bytes(&vars, &sizes), schema.work(&sizes).map_err(Invalid::Broken)?)))
+        {
             Ok((bytes, work)) if bytes <= self.max_bytes && work <= self.max_work => {
                 self.vars = vars;
                 Standing::Fine
@@ -113,6 +134,12 @@ impl<'a> Walk<'a> {
 
     pub fn value(&self, quantity: &Quantity) -> i128 {
         self.probe(quantity, 0, self.vars[0]).unwrap_or(0)
+    }
+
+    /// The value at which more of `var` stops making more of `quantity`, if there is one ahead.
+    pub fn cap(&self, quantity: &Quantity, var: usize) -> Option<i128> {
+        let [far, farther] = [1 << 33, 1 << 34].map(|value| self.probe(quantity, var, value));
+        far.filter(|&cap| far == farther && cap > self.value(quantity))
     }
 
     /// The least value of `var` that takes `quantity` to `goal`, or `None` if more of `var` makes

@@ -109,8 +109,14 @@ impl Layout {
         Some(index.iter().zip(&self.shape).fold(0, |flat, (i, n)| flat * n + i))
     }
 
-    pub fn contains(&self, offset: u64) -> bool {
-        self.index_at(offset).is_some()
+    /// The emulator asks this of every element in a page, so it allocates nothing.
+    pub fn contains(&self, mut offset: u64) -> bool {
+        let (axes, mut outer) = (self.strides.iter().zip(&self.shape), u64::MAX);
+        while let Some((&stride, n)) = axes.clone().filter(|&(stride, &n)| n > 1 && (1..outer).contains(stride)).max() {
+            offset -= (offset / stride).min(n - 1) * stride;
+            outer = stride;
+        }
+        offset == 0 && self.numel() > 0
     }
 
     /// The axes that move through storage, largest stride first.
