@@ -17,6 +17,8 @@ use crate::verdict::{Failure, Kind, Verdict};
 /// From the start of a triage: when shrinking ends, and when explaining does.
 const SHRINK_TIME: Duration = Duration::from_secs(18);
 const EXPLAIN_TIME: Duration = Duration::from_secs(25);
+/// Each probe sends all of a user's dump to the worker, so both end this much later for each listed element.
+const TIME_PER_LISTED: Duration = Duration::from_micros(3);
 /// The GPU faults that one triage may cost.
 const MAX_FAULTS: u32 = 10;
 /// Runs on a GPU to confirm a failure, and to see how often the shrunk case fails.
@@ -188,7 +190,9 @@ impl<'a, 'b> Triage<'a, 'b> {
     }
 
     fn shrink(&mut self, bench: Bench, case: Case, symptom: Failure) -> (Case, Failure, Explanation) {
-        let (target, deadline, explaining) = (self.target, Cell::new(SHRINK_TIME), Cell::new(false));
+        let listed: usize = case.tensors.values().filter_map(|tensor| tensor.fill.as_ref()?.literal_len()).sum();
+        let extra = TIME_PER_LISTED * listed as u32;
+        let (target, deadline, explaining) = (self.target, Cell::new(SHRINK_TIME + extra), Cell::new(false));
         let mut last_seen = symptom.clone();
         let mut predicate = |candidate: &Case| {
             let max_faults = MAX_FAULTS + if explaining.get() { 2 } else { 0 };
@@ -221,7 +225,7 @@ impl<'a, 'b> Triage<'a, 'b> {
         let mut shrinker = Shrinker::new(&target.space, case, &mut predicate);
         let small = shrinker.shrink().clone();
         let unfinished = shrinker.stopped();
-        deadline.set(EXPLAIN_TIME);
+        deadline.set(EXPLAIN_TIME + extra);
         explaining.set(true);
         let explanation = Explanation {
             unfinished,

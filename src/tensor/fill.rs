@@ -182,13 +182,19 @@ mod hex_words {
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 
     pub fn serialize<S: Serializer>(bits: &[u64], to: S) -> Result<S::Ok, S::Error> {
-        let words: Vec<String> = bits.iter().map(|word| format!("{word:x}")).collect();
-        to.serialize_str(&words.join(" "))
+        // A user's dump has millions of words, which `format!` is too slow for.
+        let mut text = String::with_capacity(9 * bits.len());
+        for word in bits {
+            let digits = (0..=word.max(&1).ilog2() / 4).rev().map(|place| (word >> (4 * place) & 15) as usize);
+            text.extend(digits.map(|digit| char::from(b"0123456789abcdef"[digit])));
+            text.push(' ');
+        }
+        to.serialize_str(text.trim_end())
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<[u64]>, D::Error> {
         let word = |word| u64::from_str_radix(word, 16).map_err(D::Error::custom);
-        String::deserialize(from)?.split_whitespace().map(word).collect()
+        String::deserialize(from)?.split_ascii_whitespace().map(word).collect()
     }
 }
 
