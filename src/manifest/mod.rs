@@ -35,6 +35,7 @@ struct Text {
     flags: Vec<String>,
     #[serde(default)]
     require: Vec<Written>,
+    work: Option<Written>,
     dtypes: Option<Spanned<Vec<DType>>>,
     #[serde(default)]
     layouts: Vec<Name>,
@@ -133,6 +134,7 @@ impl Manifest {
         schema.declare_lets(&text.lets, &source)?;
         schema.declare_tensors(&text.scratch, Role::Scratch, &source)?;
         schema.declare_requires(&text.require, &source)?;
+        schema.declare_work(text.work.as_ref(), &source)?;
         for (name, &dtype) in &text.types {
             let index = schema.find_tensor(name, &source)?;
             let tensor = &mut schema.tensors[index];

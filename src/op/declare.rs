@@ -69,7 +69,7 @@ impl Declaration {
         schema.declare_tensors(&self.inputs, Role::Input, source)?;
         schema.declare_tensors(&self.outputs, Role::Output, source)?;
         schema.declare_requires(&self.require, source)?;
-        schema.work = self.work.as_ref().map(|work| Formula::written(work, source, &schema.scope)).transpose()?;
+        schema.declare_work(self.work.as_ref(), source)?;
         if self.outputs.is_empty() {
             return Err(source.error(self.name.span(), "an op needs at least one output"));
         }
@@ -117,18 +117,16 @@ fn python_function(text: &Name, source: &Source) -> Result<PythonFunction> {
 }
 
 /// Names become parts of paths and formulas, so they are plain identifiers.
+pub fn misspelling(name: &str) -> Option<String> {
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !plain || name.len() > 64 || !name.starts_with(|c: char| !c.is_ascii_digit()) {
+        return Some("a name takes up to 64 letters, digits and `_`, and starts with no digit".into());
+    }
+    ["dtype", "null", "true", "false", "inf"].contains(&name).then(|| format!("the name `{name}` is reserved"))
+}
+
 fn check_spelling(name: &Name, source: &Source) -> Result<()> {
-    let text = name.get_ref();
-    let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if !plain || text.len() > 64 || !text.starts_with(|c: char| !c.is_ascii_digit()) {
-        return Err(
-            source.error(name.span(), "a name takes up to 64 letters, digits and `_`, and starts with no digit")
-        );
-    }
-    if ["dtype", "null", "true", "false", "inf"].contains(&text.as_str()) {
-        return Err(source.error(name.span(), format!("the name `{name}` is reserved")));
-    }
-    Ok(())
+    misspelling(name.get_ref()).map_or(Ok(()), |why| Err(source.error(name.span(), why)))
 }
 
 impl Schema {
@@ -158,6 +156,11 @@ impl Schema {
         for rule in rules {
             self.requires.push(Formula::written(rule, source, &self.scope)?);
         }
+        Ok(())
+    }
+
+    pub fn declare_work(&mut self, work: Option<&Written>, source: &Arc<Source>) -> Result<()> {
+        self.work.extend(work.map(|work| Formula::written(work, source, &self.scope)).transpose()?);
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::error::{Result, Source};
 
-pub use declare::{Declaration, Name, Table, TensorText};
+pub use declare::{Declaration, Name, Table, TensorText, misspelling};
 pub use reference::{Expected, Inputs, Outputs, PythonFunction, Reference, Window, Wrong};
 pub use schema::{Invalid, Role, Schema, Sizes, TensorDecl};
 

@@ -70,8 +70,8 @@ pub struct Schema {
     pub vars: Vec<Var>,
     pub tensors: Vec<TensorDecl>,
     pub requires: Vec<Formula>,
-    /// Operations beyond one for each element.
-    pub work: Option<Formula>,
+    /// Operations beyond one for each element: the op's, and the kernel's.
+    pub work: Vec<Formula>,
     steps: Vec<Step>,
     /// For each slot, the variables that it depends on, as a bit set.
     depends: Vec<u64>,
@@ -246,7 +246,7 @@ impl Schema {
 
     /// A rough count of the operations that a kernel needs.
     pub fn work(&self, sizes: &Sizes) -> Result<u64> {
-        let extra = self.work.as_ref().map_or(Ok(0), |work| work.int(&sizes.0))?;
+        let extra = self.work.iter().try_fold(0i128, |all, work| Ok(all.saturating_add(work.int(&sizes.0)?)))?;
         let elements: u64 = self.tensors.iter().map(|tensor| sizes.numel(tensor)).sum();
         Ok(elements + extra.clamp(0, 1 << 62) as u64)
     }
