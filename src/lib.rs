@@ -9,6 +9,7 @@ mod error;
 mod tensor;
 
 mod case;
+mod dump;
 mod formula;
 mod ptx;
 
@@ -26,6 +27,7 @@ mod generate;
 mod target;
 
 mod compare;
+mod init;
 mod shrink;
 
 mod device;

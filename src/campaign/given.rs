@@ -8,12 +8,13 @@ use super::triage::{Lead, Triage};
 use super::{Event, Listener, Summary, keep};
 use crate::case::{Case, Placement};
 use crate::device::{Effort, Guards};
-use crate::error::{Error, Result, unknown};
+use crate::dump::{self, Dump};
+use crate::error::{Error, Result, grouped, unknown};
 use crate::formula::{Formula, Scope};
 use crate::generate::plain_fill;
-use crate::op::{Invalid, Role, TensorDecl};
+use crate::op::{Invalid, Role, Sizes, TensorDecl};
 use crate::oracle::{Answer, Backend, Oracle};
-use crate::space::{Refusal, Space};
+use crate::space::{Quantity, Refusal, Space, Subject, Walk};
 use crate::target::Target;
 use crate::tensor::{DType, Fill, Layout, Patch, Tensor, mix};
 use crate::verdict::Verdict;
@@ -54,39 +55,83 @@ pub fn check(
     Ok(summary)
 }
 
-/// What the `--set` options say.
+/// What the `--set` and `--tensor` options say.
 #[derive(Default)]
 struct Given<'a> {
     vars: Vec<(usize, i64)>,
     /// A tensor's name, what follows it, and the value.
     tensors: Vec<(&'a TensorDecl, &'a str, toml::Value)>,
+    files: Vec<TensorFile<'a>>,
 }
 
-/// Builds a case from `NAME=VALUE` pairs. What they leave open is small, contiguous and random.
-pub fn build_case(space: &Space, sets: &[(String, String)], seed: u64) -> Result<Case> {
+struct TensorFile<'a> {
+    decl: &'a TensorDecl,
+    /// The option as the user wrote it.
+    option: String,
+    dump: Dump,
+}
+
+impl<'a> TensorFile<'a> {
+    fn open(space: &'a Space, name: &str, spec: &str) -> Result<Self> {
+        let option = format!("--tensor {name}={spec}");
+        let inputs = || space.schema().operands().filter(|decl| decl.role == Role::Input);
+        let decl = inputs().find(|decl| decl.name == name);
+        let decl = decl.ok_or_else(|| unknown("input", name, inputs().map(|decl| &decl.name)));
+        match decl.and_then(|decl| Ok((decl, Dump::open(spec, name)?))) {
+            Ok((decl, dump)) => Ok(Self { decl, option, dump }),
+            Err(why) => Err(Error::input(why).about(option)),
+        }
+    }
+
+    fn error(&self, why: impl std::fmt::Display) -> Error {
+        Error::input(why).about(&self.option)
+    }
+
+    fn check_fit(&self, space: &Space, sizes: &Sizes, dtype: DType) -> Result<()> {
+        let (name, dump, promised) = (&self.decl.name, &self.dump, &space.manifest.promise.dtypes);
+        let (wanted, shape) = (self.decl.dtype(dtype), sizes.shape(self.decl));
+        let why = if dump.shape != shape {
+            let axes = self.decl.shape.iter().map(Formula::to_string).collect::<Vec<_>>().join(", ");
+            let here =
+                if dump.shape.len() == shape.len() { format!(", which here is {shape:?}") } else { String::new() };
+            format!("it has the shape {:?}, and `{name}` is [{axes}]{here}", dump.shape)
+        } else if dump.dtype != wanted {
+            format!("it holds {}, and `{name}` is {wanted}", dump.dtype)
+        } else if self.decl.dtype.is_none() && !promised.contains(&dtype) {
+            let names: Vec<&str> = promised.iter().map(|dtype| dtype.name()).collect();
+            format!("it holds {dtype}, and the manifest's `dtypes` are {}", names.join(", "))
+        } else {
+            return Ok(());
+        };
+        Err(self.error(why))
+    }
+}
+
+/// Builds a case from `NAME=VALUE` and `NAME=FILE` pairs. What they leave open is small,
+/// contiguous and random.
+pub fn build_case(space: &Space, sets: &[(String, String)], files: &[(String, String)], seed: u64) -> Result<Case> {
     let schema = space.schema();
-    let dtype = sets.iter().rfind(|(name, _)| name == "dtype").map(|(_, value)| value.parse::<DType>());
-    let dtype = dtype.transpose().map_err(Error::input)?.unwrap_or(space.manifest.promise.dtypes[0]);
     let mut given = Given::default();
+    files.iter().try_for_each(|(name, spec)| given.add_file(TensorFile::open(space, name, spec)?))?;
+    let dtype = sets.iter().rfind(|(name, _)| name == "dtype").map(|(_, value)| value.parse::<DType>());
+    let of_files = given.files.iter().find(|file| file.decl.dtype.is_none()).map(|file| file.dump.dtype);
+    let dtype = dtype.transpose().map_err(Error::input)?.or(of_files).unwrap_or(space.manifest.promise.dtypes[0]);
     for (name, value) in sets.iter().filter(|(name, _)| name != "dtype") {
         given
             .read(space, name, value)
             .map_err(|error| Error::input(format!("--set {name}={value:.60}: {}", error.message())))?;
     }
-    let mut vars = space.base(dtype).to_vec();
-    // A tensor's values imply the dims of its shape, which a later `--set` may not contradict.
-    let implied = given
-        .tensors
-        .iter()
-        .filter(|(_, part, _)| part.is_empty())
-        .flat_map(|(decl, _, value)| decl.shape.iter().zip(shape_of(value)));
-    let implied = implied
-        .filter_map(|(extent, n)| Some((extent.bare_slot().filter(|&slot| slot < schema.vars.len())?, n as i64)));
-    implied.chain(given.vars.iter().copied()).for_each(|(var, value)| vars[var] = value);
+    let vars = given.solve(space, dtype);
+    if let Ok(sizes) = schema.measure(&vars, dtype, &[]) {
+        given.files.iter().try_for_each(|file| file.check_fit(space, &sizes, dtype))?;
+    }
+    let options: Vec<&str> = given.files.iter().map(|file| file.option.as_str()).collect();
+    let refusal =
+        |why: String| if files.is_empty() { Error::input(why) } else { Error::input(why).about(options.join(" ")) };
 
     let sizes = space.sizes(&vars, dtype, &[]).map_err(|invalid| match invalid {
         Invalid::Broken(error) => error,
-        _ => Error::input(format!(
+        _ => refusal(format!(
             "with {}, {}",
             space.assemble(&vars, dtype, Vec::new(), Placement::default()),
             schema.describe(&invalid)
@@ -100,23 +145,67 @@ pub fn build_case(space: &Space, sets: &[(String, String)], seed: u64) -> Result
         let fill = (decl.role == Role::Input)
             .then(|| plain_fill(decl, decl.dtype(dtype), &layout, &domains, mix(seed, index as u64)));
         let mut tensor = Tensor::new(decl.dtype(dtype), layout, fill);
-        for (_, part, value) in given.tensors.iter().filter(|(own, ..)| own.name == decl.name) {
-            apply(&mut tensor, part, value).map_err(|why| Error::input(format!("--set {}{part}: {why}", decl.name)))?;
+        let edit = |tensor: &mut Tensor, of_layout: bool| {
+            let own = given
+                .tensors
+                .iter()
+                .filter(|(own, part, _)| own.name == decl.name && part.starts_with('.') == of_layout);
+            own.into_iter().try_for_each(|(_, part, value)| {
+                apply(tensor, part, value).map_err(|why| Error::input(format!("--set {}{part}: {why}", decl.name)))
+            })
+        };
+        edit(&mut tensor, true)?;
+        if let Some(file) = given.files.iter().find(|file| file.decl.name == decl.name) {
+            tensor = file.dump.read(tensor.layout).map_err(|why| file.error(why))?;
         }
+        edit(&mut tensor, false)?;
         tensors.push(tensor);
     }
     let case = space.assemble(&vars, dtype, tensors, Placement::default());
     match space.admit(&case) {
         Ok(_) => Ok(case),
         Err(Refusal::Broken(error)) => Err(error),
-        Err(Refusal::Malformed(why)) => Err(Error::input(why)),
-        Err(Refusal::Unpromised(why)) => {
-            Err(Error::input(format!("the case is outside what the target promises: {why}")))
-        }
+        Err(Refusal::Malformed(why)) => Err(refusal(why)),
+        Err(Refusal::Unpromised(why)) => Err(refusal(format!("the case is outside what the target promises: {why}"))),
     }
 }
 
 impl<'a> Given<'a> {
+    fn add_file(&mut self, file: TensorFile<'a>) -> Result<()> {
+        if self.files.iter().any(|other| other.decl.name == file.decl.name) {
+            return Err(file.error("this input has a file already"));
+        } else if self.files.iter().chain([&file]).map(|file| file.dump.numel()).sum::<u64>() > dump::MAX_ELEMENTS {
+            return Err(file.error(format!("the files together have over {} elements", grouped(dump::MAX_ELEMENTS))));
+        }
+        self.files.push(file);
+        Ok(())
+    }
+
+    /// The variables: those that are set, those that the shapes of given values imply, and small ones.
+    fn solve(&self, space: &Space, dtype: DType) -> Vec<i64> {
+        let (schema, mut vars, mut fixed) = (space.schema(), space.base(dtype).to_vec(), 0u64);
+        for &(var, value) in &self.vars {
+            (vars[var], fixed) = (value, fixed | 1 << var);
+        }
+        let listed = self.tensors.iter().filter(|(_, part, _)| part.is_empty());
+        let shapes = listed.map(|(decl, _, value)| (*decl, shape_of(value)));
+        let shapes = shapes.chain(self.files.iter().map(|file| (file.decl, file.dump.shape.clone())));
+        let extents: Vec<(&Formula, u64)> = shapes.flat_map(|(decl, shape)| decl.shape.iter().zip(shape)).collect();
+        // An extent with one open variable settles it, which may leave another with only one.
+        let open = |extent: &Formula, fixed: u64| schema.depends_on(extent) & !fixed;
+        while let Some(&(extent, n)) = (extents.iter().filter(|(extent, _)| open(extent, fixed).is_power_of_two()))
+            .min_by_key(|(extent, _)| extent.bare_slot().is_none())
+        {
+            let var = open(extent, fixed).ilog2() as usize;
+            let quantity =
+                Quantity { formula: extent.clone(), subject: Subject::Derived, tensor: None, vars: 1 << var };
+            let solved = || Walk::from(space, dtype, vars.clone()).solve(&quantity, var, n.into());
+            vars[var] = if extent.bare_slot() == Some(var) { n as i64 } else { solved().unwrap_or(vars[var]) };
+            fixed |= 1 << var;
+        }
+        vars
+    }
+
     fn read(&mut self, space: &'a Space, name: &'a str, value: &str) -> Result<()> {
         let schema = space.schema();
         let (stem, part) = name.split_at(name.find(['.', '[']).unwrap_or(name.len()));
@@ -195,9 +284,6 @@ fn apply(tensor: &mut Tensor, part: &str, value: &toml::Value) -> std::result::R
                 layout: Layout { strides: naturals(value, shape.len())?, ..tensor.layout.clone() },
                 ..tensor.clone()
             };
-            if tensor.fill.as_ref().and_then(Fill::literal_len) > Some(1) || !tensor.patches.is_empty() {
-                return Err("set the strides before the values".into());
-            }
             strided.validate()?;
             *tensor = strided;
         }

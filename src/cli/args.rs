@@ -59,6 +59,9 @@ pub enum Command {
         /// A dim, a parameter, `dtype`, or a tensor: x=[1,2], x[0]=7, x.shape=[2,3], x.stride=[1,2], x.offset=1
         #[arg(long, value_name = "NAME=VALUE", num_args = 1.., value_parser = assignment)]
         set: Vec<(String, String)>,
+        /// An input's values from an .npy or safetensors file; FILE:KEY picks among a file's tensors
+        #[arg(long, value_name = "NAME=FILE", num_args = 1.., value_parser = assignment)]
+        tensor: Vec<(String, String)>,
         /// Where the values that are not set come from
         #[arg(long, value_name = "S", default_value_t = 0)]
         seed: u64,
@@ -87,6 +90,23 @@ pub enum Command {
     },
     /// List the targets, describe one, or list the kernels in a .cu or .ptx file
     List { target: Option<String> },
+    /// Write a starting manifest from a kernel's signature
+    Init {
+        /// A .cu or .ptx file
+        file: PathBuf,
+        /// Which of the file's kernels, as in `scale` or `scale<float, 4>`
+        #[arg(long, value_name = "NAME")]
+        kernel: Option<String>,
+        /// The manifest to create [default: beside the file]
+        #[arg(short, long, value_name = "PATH")]
+        output: Option<PathBuf>,
+        /// A folder of headers
+        #[arg(short = 'I', long = "include", value_name = "DIR")]
+        includes: Vec<String>,
+        /// A macro to define
+        #[arg(short = 'D', long = "define", value_name = "NAME[=VALUE]")]
+        defines: Vec<String>,
+    },
     /// Say what this machine has, and how to get what it lacks
     Doctor,
 }
@@ -129,7 +149,7 @@ fn guards(text: &str) -> Result<Guards, String> {
 }
 
 fn assignment(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE, with the target before --set")?;
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE, with the target before this option")?;
     Ok((name.trim().into(), value.trim().into()))
 }
 

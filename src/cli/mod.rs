@@ -21,7 +21,7 @@ use crate::oracle::Backend;
 use crate::ptx::Module;
 use crate::report::{self, Console};
 use crate::target::{self, Target, Tools};
-use crate::{kernels, worker};
+use crate::{init, kernels, worker};
 use args::{Cli, Command, Run};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(30);
@@ -78,6 +78,15 @@ fn find_all(names: &[String], backend: &Backend) -> Result<Vec<Arc<Target>>> {
     Ok(targets.into_iter().filter(|target| seen.insert(target.stored_name())).map(Arc::new).collect())
 }
 
+fn next_steps(started: &init::Started) -> String {
+    let init::Started { manifest, kernel, guesses, .. } = started;
+    let guesses: String = guesses.iter().map(|guess| format!("  {guess}\n")).collect();
+    let quoted = shlex::try_quote(manifest).unwrap_or_default();
+    format!(
+        "wrote {manifest} for `{kernel}`, with these guesses:\n{guesses}correct them, then run: warpfuzz fuzz {quoted}"
+    )
+}
+
 /// A flag that Ctrl-C raises, so that work in hand is saved. A second Ctrl-C ends the process.
 fn interrupt_flag() -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
@@ -110,10 +119,10 @@ impl Session {
                 };
                 campaign::fuzz(&targets, backend, &settings, &|event| console.show(event))
             }
-            Command::Check { target, set, seed, run } => {
+            Command::Check { target, set, tensor, seed, run } => {
                 let (backend, console) = self.open(&run)?;
                 let target = Arc::new(target::find_one(&target, &backend.tools)?);
-                let case = campaign::build_case(&target.space, &set, seed)?;
+                let case = campaign::build_case(&target.space, &set, &tensor, seed)?;
                 campaign::check(&target, case, backend, &run.corpus, &|event| console.show(event))?
             }
             Command::Replay { mut paths, target, run } => {
@@ -138,6 +147,11 @@ impl Session {
                 let (text, listed) =
                     if let [one] = &targets[..] { report::list_one(one) } else { report::list_all(&targets) };
                 return Ok(self.answer(&text, json!({"targets": listed})));
+            }
+            Command::Init { file, kernel, output, includes, defines } => {
+                let build = Build { includes, defines, flags: Vec::new() };
+                let started = init::start(&init::Request { file, kernel, output, build }, &self.tools)?;
+                return Ok(self.answer(&next_steps(&started), json!(started)));
             }
             Command::Doctor => {
                 let (text, document) = doctor::examine(&self.tools);

@@ -34,7 +34,7 @@ proptest! {
 fn an_overflow_is_pinned_exactly_in_few_probes() {
     let target = TARGETS.iter().find(|target| target.name() == "softmax").unwrap();
     let sets = [("rows", "70001"), ("cols", "50003")].map(|(name, value)| (name.into(), value.into()));
-    let case = crate::campaign::build_case(&target.space, &sets, 0).unwrap();
+    let case = crate::campaign::build_case(&target.space, &sets, &[], 0).unwrap();
     let (small, explanation) = shrunk(&target.space, case, |case| numel(case, 0) > 1 << 31);
     assert_eq!(small.to_string(), "rows=1 cols=2147483649");
     assert!(explanation.probes < 45, "{explanation:?}");

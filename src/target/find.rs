@@ -65,17 +65,17 @@ fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
+pub fn is_ptx(path: &Path) -> bool {
+    has_extension(path, "ptx")
+}
+
 pub fn is_code(path: &Path) -> bool {
     ["cu", "cuh", "ptx"].iter().any(|extension| has_extension(path, extension))
 }
 
 /// The PTX of a `.ptx` or a `.cu`. The build's paths start from `folder`.
 pub fn read_code(path: &Path, folder: &Path, build: &Build, tools: &Tools) -> Result<Source> {
-    if has_extension(path, "ptx") {
-        Source::read(path, Module::MAX_BYTES)
-    } else {
-        nvcc::compile(path, folder, build, &[], tools)
-    }
+    if is_ptx(path) { Source::read(path, Module::MAX_BYTES) } else { nvcc::compile(path, folder, build, &[], tools) }
 }
 
 impl Target {
@@ -97,7 +97,7 @@ impl Target {
         }
         let mut ptx = read_code(&code, &folder, &manifest.build, tools)?;
         let missing = signature::missing_instances(&manifest, &Module::parse(&ptx)?);
-        if !missing.is_empty() && !has_extension(&code, "ptx") {
+        if !missing.is_empty() && !is_ptx(&code) {
             let instances: Vec<String> = missing.iter().map(|name| name.get_ref().clone()).collect();
             ptx = nvcc::compile(&code, &folder, &manifest.build, &instances, tools).map_err(|error| match error {
                 Error::Input { message, .. } => source.error(missing[0].span(), message),

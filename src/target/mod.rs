@@ -3,7 +3,7 @@
 mod find;
 pub mod nvcc;
 mod plan;
-mod signature;
+pub mod signature;
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +19,7 @@ use crate::python;
 use crate::space::Space;
 use crate::tensor::DType;
 
-pub use find::{find, find_one, find_stored, is_code, read_code};
+pub use find::{find, find_one, find_stored, is_code, is_ptx, read_code};
 pub use plan::{Buffer, Call, Plan, distance_from};
 
 /// What turns a user's files into something that runs.

@@ -1,9 +1,9 @@
 //! Users' `.cu` files, compiled to PTX by nvcc and cached by content.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 
 use atomic_write_file::AtomicWriteFile;
 use serde::{Deserialize, Serialize};
@@ -70,73 +70,109 @@ impl Cached {
     }
 }
 
+pub fn absolute(path: &Path) -> Result<PathBuf> {
+    let unreadable = |cause| Error::input(format!("cannot read {}: {cause}", path.display()));
+    Path::new(".").join(path).canonicalize().map_err(unreadable)
+}
+
 /// `folder` is where the build's paths start. `instances` are kernel templates to instantiate.
 pub fn compile(file: &Path, folder: &Path, build: &Build, instances: &[String], tools: &Tools) -> Result<Source> {
     let name = file.with_extension("ptx").display().to_string();
-    let absolute = |path: &Path| {
-        Path::new(".")
-            .join(path)
-            .canonicalize()
-            .map_err(|cause| Error::input(format!("cannot read {}: {cause}", path.display())))
-    };
-    let (full, folder) = (absolute(file)?, absolute(folder)?);
-    let nvcc = find(tools)
-        .ok_or_else(|| Error::harness(format!("{} needs nvcc, which was not found: {HOW_TO_GET}", file.display())))?;
-    // nvcc hands paths to a shell between double quotes.
-    if full.to_string_lossy().contains(['"', '$', '`', '\\', '\n']) {
-        return Err(Error::input(format!(
-            "nvcc cannot take the path {}, which holds a quote, `$` or a backslash",
-            full.display()
-        )));
-    }
-
-    let arch = tools.capability.unwrap_or(ARCH).min(ARCH);
-    let has_flag = |names: &[&str]| build.flags.iter().any(|flag| names.iter().any(|name| flag.starts_with(name)));
-    let mut args: Vec<OsString> = ["-ptx", "-lineinfo", "-x", "cu"].map(Into::into).into();
-    args.extend(
-        (!has_flag(&["-arch", "--gpu-architecture", "-gencode"])).then(|| format!("-arch=compute_{arch}").into()),
-    );
-    args.extend((!has_flag(&["-std", "--std"])).then(|| "-std=c++17".into()));
-    args.extend(build.includes.iter().flat_map(|include| ["-I".into(), folder.join(include).into()]));
-    args.extend(build.defines.iter().map(|define| format!("-D{define}").into()));
-    args.extend(build.flags.iter().map(Into::into));
-
-    let installed = nvcc.metadata().and_then(|metadata| metadata.modified()).ok();
+    let job = Job::new(file, folder, build, tools)?;
+    let installed = job.nvcc.metadata().and_then(|metadata| metadata.modified()).ok();
     let settings = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH"].map(std::env::var_os);
-    let cache = cache_path(&format!("{nvcc:?} {installed:?} {settings:?} {full:?} {folder:?} {args:?} {instances:?}"));
+    let cache = cache_path(&format!("{job:?} {installed:?} {settings:?} {instances:?}"));
     if let Some(cached) = cache.as_deref().and_then(Cached::read) {
         return Ok(Source::new(name, cached.ptx));
     }
-    let cached = run(Command::new(nvcc).current_dir(&folder).args(args), &full, &folder, instances)
-        .map_err(|error| error.about(file.display()))?;
+    let cached = job.compile(instances).map_err(|error| error.about(file.display()))?;
     // A cache that cannot be written only costs time.
     cache.map(|path| cached.write(&path));
     Ok(Source::new(name, cached.ptx))
 }
 
-fn run(nvcc: &mut Command, file: &Path, folder: &Path, instances: &[String]) -> Result<Cached> {
-    let broken = |cause: std::io::Error| Error::harness(format!("cannot run nvcc: {cause}"));
-    let scratch = tempfile::tempdir().map_err(broken)?;
-    let [ptx, depends, wrapper] = ["out.ptx", "out.d", "instances.cu"].map(|name| scratch.path().join(name));
-    if !instances.is_empty() {
+/// The source with its macros expanded and its comments gone.
+pub fn preprocess(file: &Path, folder: &Path, build: &Build, tools: &Tools) -> Result<String> {
+    let job = Job::new(file, folder, build, tools)?;
+    job.run(&["-E".as_ref(), job.file.as_ref()]).map_err(|error| error.about(file.display()))
+}
+
+/// One file and how to compile it. Its paths are absolute.
+#[derive(Debug)]
+struct Job {
+    nvcc: PathBuf,
+    file: PathBuf,
+    folder: PathBuf,
+    args: Vec<OsString>,
+}
+
+fn broken(cause: std::io::Error) -> Error {
+    Error::harness(format!("cannot run nvcc: {cause}"))
+}
+
+/// nvcc hands paths and defines to a shell between double quotes, where some characters are not text.
+fn check_quotable(text: &str, special: &str) -> Result<()> {
+    let found = text.chars().find(|&c| special.contains(c));
+    found.map_or(Ok(()), |c| Err(Error::input(format!("nvcc cannot take {text}, because it holds {c:?}"))))
+}
+
+impl Job {
+    fn new(given: &Path, folder: &Path, build: &Build, tools: &Tools) -> Result<Self> {
+        let (file, folder) = (absolute(given)?, absolute(folder)?);
+        let missing = || Error::harness(format!("{} needs nvcc, which was not found: {HOW_TO_GET}", given.display()));
+        let nvcc = find(tools).ok_or_else(missing)?;
+
+        let arch = tools.capability.unwrap_or(ARCH).min(ARCH);
+        let has_flag = |names: &[&str]| build.flags.iter().any(|flag| names.iter().any(|name| flag.starts_with(name)));
+        let has_arch = has_flag(&["-arch", "--gpu-architecture", "-gencode", "--generate-code"]);
+        let mut args: Vec<OsString> = ["-lineinfo", "-x", "cu"].map(Into::into).into();
+        args.extend((!has_arch).then(|| format!("-arch=compute_{arch}").into()));
+        args.extend((!has_flag(&["-std", "--std"])).then(|| "-std=c++17".into()));
+        args.extend(build.includes.iter().flat_map(|include| ["-I".into(), folder.join(include).into()]));
+        for path in args.iter().map(OsString::as_os_str).chain([file.as_os_str()]) {
+            check_quotable(&path.to_string_lossy(), "\"$`\\\n")?;
+        }
+        build.defines.iter().try_for_each(|define| check_quotable(define, "$`\n"))?;
+        args.extend(build.defines.iter().map(|define| format!("-D{define}").into()));
+        args.extend(build.flags.iter().map(Into::into));
+        Ok(Self { nvcc, file, folder, args })
+    }
+
+    /// What nvcc prints when it succeeds.
+    fn run(&self, task: &[&OsStr]) -> Result<String> {
+        let output = Command::new(&self.nvcc).current_dir(&self.folder).args(&self.args).args(task).output();
+        let Output { status, stdout, stderr } = output.map_err(broken)?;
+        let [out, err] = [&stdout, &stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        if !status.success() {
+            return Err(Error::input(format!("nvcc could not compile it\n{out}{}", err.trim_end())));
+        }
+        Ok(out.into())
+    }
+
+    fn compile(&self, instances: &[String]) -> Result<Cached> {
+        let scratch = tempfile::tempdir().map_err(broken)?;
+        let [ptx, depends, wrapper] = ["out.ptx", "out.d", "instances.cu"].map(|name| scratch.path().join(name));
         let addresses: String = instances.iter().map(|name| format!("(void*)&{name}, ")).collect();
-        std::fs::write(
-            &wrapper,
-            format!("#include \"{}\"\nvoid* warpfuzz_instances[] = {{{addresses}}};\n", file.display()),
-        )
-        .map_err(broken)?;
+        let text = format!("#include \"{}\"\nvoid* warpfuzz_instances[] = {{{addresses}}};\n", self.file.display());
+        std::fs::write(&wrapper, text).map_err(broken)?;
+        let input = if instances.is_empty() { &self.file } else { &wrapper };
+        let flag = OsStr::new;
+        self.run(&[
+            flag("-ptx"),
+            input.as_ref(),
+            flag("-o"),
+            ptx.as_ref(),
+            flag("-MD"),
+            flag("-MF"),
+            depends.as_ref(),
+        ])?;
+
+        // The rule has one file on each line, the first after the target.
+        let rule = std::fs::read_to_string(&depends).map_err(broken)?;
+        let listed = rule.lines().filter_map(|line| line.rsplit(" : ").next());
+        let listed = listed.map(|path| self.folder.join(path.trim_end_matches('\\').trim().replace("\\ ", " ")));
+        let files = listed.chain([self.file.clone()]).filter(|path| *path != wrapper);
+        let inputs = files.filter_map(|path| hash_of(&path).map(|hash| (path, hash))).collect();
+        Ok(Cached { inputs, ptx: Source::read(&ptx, Module::MAX_BYTES)?.text })
     }
-    nvcc.arg(if instances.is_empty() { file } else { &wrapper }).arg("-o").arg(&ptx).args(["-MD", "-MF"]).arg(&depends);
-    let output = nvcc.output().map_err(broken)?;
-    if !output.status.success() {
-        let said = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).concat();
-        return Err(Error::input(format!("nvcc could not compile it\n{}", said.trim_end())));
-    }
-    let rule = std::fs::read_to_string(&depends).map_err(broken)?;
-    let listed = rule
-        .lines()
-        .map(|line| line.rsplit(" : ").next().unwrap_or(line).trim_end_matches('\\').trim().replace("\\ ", " "));
-    let files = listed.map(|path| folder.join(path)).chain([file.into()]).filter(|path| *path != wrapper);
-    let inputs = files.filter_map(|path| hash_of(&path).map(|hash| (path, hash))).collect();
-    Ok(Cached { inputs, ptx: Source::read(&ptx, Module::MAX_BYTES)?.text })
 }

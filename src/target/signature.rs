@@ -9,7 +9,8 @@ use crate::tensor::DType;
 
 pub(super) fn bind(manifest: &Manifest, module: &Module) -> Result<Vec<Vec<usize>>> {
     let bind_one = |launch: &Launch, dtype: DType| {
-        let index = entry(launch, dtype, module).map_err(|why| manifest.source.error(launch.kernel.span(), why))?;
+        let index = entry(&kernel_name(launch, dtype), module)
+            .map_err(|why| manifest.source.error(launch.kernel.span(), why))?;
         check_args(launch, dtype, &module.functions[index], module, manifest).map(|()| index)
     };
     let for_dtype = |&dtype: &DType| manifest.launches.iter().map(|launch| bind_one(launch, dtype)).collect();
@@ -21,13 +22,13 @@ pub(super) fn missing_instances(manifest: &Manifest, module: &Module) -> Vec<Nam
     let all =
         manifest.promise.dtypes.iter().flat_map(|&dtype| manifest.launches.iter().map(move |launch| (launch, dtype)));
     let missing = all
-        .filter(|&(launch, dtype)| entry(launch, dtype, module).is_err())
+        .filter(|&(launch, dtype)| entry(&kernel_name(launch, dtype), module).is_err())
         .map(|(launch, dtype)| Name::new(launch.kernel.span(), kernel_name(launch, dtype)));
     missing.filter(|name| is_instance(name.get_ref())).collect()
 }
 
 /// Instances go into generated code, so only what can be a name qualifies.
-pub(super) fn is_instance(name: &str) -> bool {
+pub fn is_instance(name: &str) -> bool {
     name.ends_with('>') && name.chars().all(|c| c.is_ascii_alphanumeric() || "_:<>, *-".contains(c))
 }
 
@@ -62,12 +63,12 @@ fn plain(name: &str) -> String {
     name.split_inclusive(['<', ',', '>']).map(bare).collect()
 }
 
-fn entry(launch: &Launch, dtype: DType, module: &Module) -> std::result::Result<usize, String> {
-    let name = kernel_name(launch, dtype);
+/// The position of the one kernel that `name` stands for.
+pub fn entry(name: &str, module: &Module) -> std::result::Result<usize, String> {
     if let Some((index, _)) = module.entries().find(|(_, function)| function.name == name) {
         return Ok(index);
     }
-    let wanted = plain(&name);
+    let wanted = plain(name);
     let names: Vec<(usize, String)> = module.entries().map(|(index, function)| (index, function.demangled())).collect();
     let matching =
         |test: &dyn Fn(&str) -> bool| names.iter().filter(|(_, name)| test(&plain(name))).collect::<Vec<_>>();
@@ -81,7 +82,7 @@ fn entry(launch: &Launch, dtype: DType, module: &Module) -> std::result::Result<
         [] if names.is_empty() => {
             Err(format!("{} holds no kernel; name a template with its arguments, as in `scale<float>`", module.name))
         }
-        [] => Err(unknown("kernel", &name, names.iter().map(|(_, name)| name))),
+        [] => Err(unknown("kernel", name, names.iter().map(|(_, name)| name))),
         _ => {
             let both = |(index, name): &&(usize, String)| format!("`{name}` ({})", module.functions[*index].name);
             Err(format!("`{name}` could be {}", found.iter().take(8).map(both).collect::<Vec<_>>().join(" or ")))

@@ -2,8 +2,10 @@
 
 mod errors;
 mod features;
+mod init;
 mod numpy;
 mod nvcc;
+mod tensors;
 
 use crate::common::{Project, repository};
 

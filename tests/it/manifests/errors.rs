@@ -70,8 +70,9 @@ fn a_reference_that_is_not_there() {
 #[test]
 fn a_missing_interpreter() {
     let project = edited("transpose", &[("# reference = \"refs.py:transpose\"", "reference = 'refs.py:f' #")]);
-    project.write("refs.py", "").run(&format!("{FUZZ} --python ./absent")).exits(2).says("./absent does not start");
-    let ran: crate::common::Ran = project.command(FUZZ).env("PATH", project.path("")).output().unwrap().into();
+    let check = "check m.toml --device emu";
+    project.write("refs.py", "").run(&format!("{check} --python ./absent")).exits(2).says("./absent does not start");
+    let ran: crate::common::Ran = project.command(check).env("PATH", project.path("")).output().unwrap().into();
     ran.exits(3).says("python3 does not start").says("--python");
 }
 
