@@ -48,6 +48,8 @@ mod campaign;
 mod report;
 
 mod cli;
+#[doc(hidden)]
+pub mod fuzzing;
 
 #[doc(hidden)]
 pub use cli::main;
