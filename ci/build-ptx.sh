@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Rebuilds the committed PTX beside each given .cu file, or beside all of them.
+# Rebuilds the committed PTX beside each given .cu file, or all of it.
 #
 # A driver refuses PTX newer than itself, so this needs nvcc 12.0 (set NVCC if it is not on PATH).
 # The first lines record the sources' hashes, which lets `cargo test` notice stale PTX without nvcc.
@@ -10,7 +10,7 @@ nvcc=${NVCC:-nvcc}
 
 if [ $# -eq 0 ]; then
     cd "$(dirname "$0")/.."
-    mapfile -t sources < <(find kernels src tests -name '*.cu' | sort)
+    mapfile -t sources < <(find kernels src tests examples -name '*.ptx' | sed 's/ptx$/cu/' | sort)
     set -- "${sources[@]}"
 fi
 

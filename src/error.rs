@@ -107,6 +107,15 @@ impl Source {
         toml::from_str(&self.text).map_err(|cause| self.error(cause.span().unwrap_or(0..0), cause.message().trim()))
     }
 
+    /// `what` says what the file should have been.
+    pub fn parse_json<T: serde::de::DeserializeOwned>(&self, what: &str) -> Result<T> {
+        serde_json::from_str(&self.text).map_err(|cause| {
+            let message = cause.to_string();
+            let why = message.rsplit_once(" at line ").map_or(message.as_str(), |(why, _)| why);
+            self.error_at(cause.line(), cause.column(), format!("not a valid {what}: {why}"))
+        })
+    }
+
     fn place(&self, span: Range<usize>) -> Place {
         let text = &self.text;
         let boundary = |at: usize| (0..=at.min(text.len())).rfind(|&i| text.is_char_boundary(i));

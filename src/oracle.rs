@@ -1,5 +1,6 @@
 //! `check(case, target) -> verdict`, whatever becomes of the workers on the way.
 
+use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::judge::{Options, Outcome};
 use crate::shrink::halved;
 use crate::target::{Target, Tools};
-use crate::verdict::{Failure, Kind, Verdict};
+use crate::verdict::{Failure, Kind, OutputBits, Verdict};
 use crate::worker::{DeviceId, Lost, Reply, Worker};
 
 /// A case that keeps killing workers is our bug, where a single death is somebody's `kill`.
@@ -30,6 +31,26 @@ pub enum DeviceChoice {
     Only(DeviceId),
 }
 
+impl FromStr for DeviceChoice {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        Ok(Self::Only(match text.to_lowercase().as_str() {
+            "auto" => return Ok(Self::Auto),
+            "emu" => DeviceId::Emulator,
+            "cuda" => DeviceId::Cuda(0),
+            "cpu" => return Err("`cpu` is for Python targets; `emu` runs a CUDA kernel without a GPU"),
+            other => {
+                let ordinal = other.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse::<u16>().ok());
+                DeviceId::Cuda(ordinal.ok_or("expected auto, cuda, cuda:N or emu")?.into())
+            }
+        }))
+    }
+}
+
+/// A reference that lives in this process, and so judges the outputs that a worker sends back.
+pub type Referee = Arc<dyn Fn(&Target, &Case, &OutputBits) -> Result<Option<Failure>> + Send + Sync>;
+
 /// The device that a command runs on.
 pub struct Backend {
     pub id: DeviceId,
@@ -42,6 +63,7 @@ pub struct Backend {
     /// On a GPU, the emulator only says where a failure is, and finds none of its own.
     pub gpu_only: bool,
     pub tools: Tools,
+    pub referee: Option<Referee>,
     pub interrupt: Arc<AtomicBool>,
     /// The worker that found the device.
     first: Mutex<Option<Worker>>,
@@ -67,6 +89,7 @@ impl Backend {
                     max_memory,
                     only_guards: None,
                     gpu_only: false,
+                    referee: None,
                     interrupt,
                     first: Mutex::new(Some(worker)),
                 })
@@ -81,6 +104,10 @@ impl Backend {
 
     pub fn is_gpu(&self) -> bool {
         self.id != DeviceId::Emulator
+    }
+
+    pub fn default_jobs(&self) -> usize {
+        if self.is_gpu() { 1 } else { std::thread::available_parallelism().map_or(1, usize::from) }
     }
 
     /// Whether the emulator's checkers look at cases beside the GPU. A race seldom shows on one.
@@ -129,11 +156,13 @@ pub struct Answer {
     pub reached: Option<Reached>,
     /// The device is a GPU, but the verdict is the emulator's.
     pub emulated: bool,
+    /// Its time includes loading the target, and perhaps starting a worker.
+    pub cold: bool,
 }
 
 impl From<Verdict> for Answer {
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, faults: 0, reached: None, emulated: false }
+        Self { verdict, faults: 0, reached: None, emulated: false, cold: false }
     }
 }
 
@@ -161,7 +190,7 @@ impl Seat {
             Ok(reply)
         })?;
         let interrupted = || Ok(Outcome::Verdict(Verdict::Skip("interrupted".into())));
-        Ok(reply.unwrap_or_else(|| Reply { outcome: interrupted(), reached: None, spent: false }))
+        Ok(reply.unwrap_or_else(|| Reply { outcome: interrupted(), reached: None, spent: false, cold: false }))
     }
 }
 
@@ -184,25 +213,29 @@ impl<'a> Oracle<'a> {
         Self { backend, device: seat(backend.id, first), emulator: seat(DeviceId::Emulator, None) }
     }
 
-    /// The next check gets a worker that has run nothing.
+    /// The next check gets a GPU context that has run nothing. The emulator keeps nothing anyway.
     pub fn refresh(&mut self) {
-        self.device.worker = None;
+        self.device.worker.take_if(|_| self.backend.is_gpu());
     }
 
     /// The device's own verdict.
     pub fn check(&mut self, target: &Arc<Target>, case: &Case, guards: Guards, effort: Effort) -> Result<Answer> {
-        let options =
-            Options { guards: self.backend.only_guards.unwrap_or(guards), effort, max_memory: self.backend.max_memory };
-        let Reply { outcome, reached, spent } = self.device.ask(self.backend, target, case, options)?;
+        let Backend { only_guards, max_memory, ref referee, .. } = *self.backend;
+        let options = Options { guards: only_guards.unwrap_or(guards), effort, max_memory, outputs: referee.is_some() };
+        let Reply { outcome, reached, spent, cold } = self.device.ask(self.backend, target, case, options)?;
         let (verdict, faults) = match outcome? {
             Outcome::Verdict(verdict) => (verdict, u32::from(spent)),
+            Outcome::Outputs(checked, outputs) => {
+                let objection = referee.as_ref().map_or(Ok(None), |referee| referee(target, case, &outputs))?;
+                (objection.map_or(Verdict::Pass(checked), Verdict::from), 0)
+            }
             Outcome::TimedOut(after) => (self.judge_timeout(target, case, options, after)?, 4),
         };
         let verdict = match verdict {
             Verdict::Fail(failure) if self.backend.is_gpu() => self.locate(target, case, *failure).into(),
             other => other,
         };
-        Ok(Answer { verdict, faults, reached, emulated: false })
+        Ok(Answer { verdict, faults, reached, emulated: false, cold })
     }
 
     /// The verdict on a case that the user asked about: the device's, and then the checkers'.
@@ -227,10 +260,15 @@ impl<'a> Oracle<'a> {
 
     /// The emulator's verdict, unless it cannot run this kernel.
     pub fn emulate(&mut self, target: &Arc<Target>, case: &Case) -> Option<Answer> {
-        let options = Options { guards: Guards::Unmapped, effort: Effort::Quick, max_memory: self.backend.max_memory };
+        let options = Options {
+            guards: Guards::Unmapped,
+            effort: Effort::Quick,
+            max_memory: self.backend.max_memory,
+            outputs: false,
+        };
         match self.emulator.ask(self.backend, target, case, options).ok()? {
-            Reply { outcome: Ok(Outcome::Verdict(verdict)), reached, .. } => {
-                Some(Answer { verdict, faults: 0, reached, emulated: self.backend.is_gpu() })
+            Reply { outcome: Ok(Outcome::Verdict(verdict)), reached, cold, .. } => {
+                Some(Answer { verdict, faults: 0, reached, emulated: self.backend.is_gpu(), cold })
             }
             _ => None,
         }
@@ -242,7 +280,8 @@ impl<'a> Oracle<'a> {
         let is_specific = matches!(seen.kind, Kind::Misaligned | Kind::Launch | Kind::Assert);
         match self.emulate(target, case).map(|answer| answer.verdict) {
             Some(Verdict::Fail(found)) if !found.sites.is_empty() && (!is_specific || found.kind == seen.kind) => {
-                found.note(format!("the emulator supplied the place; the GPU showed: {}", seen.message))
+                Failure { elements: seen.elements, ..*found }
+                    .note(format!("the emulator supplied the place; the GPU showed: {}", seen.message))
             }
             _ => seen,
         }
@@ -264,7 +303,7 @@ impl<'a> Oracle<'a> {
         }
         if let Some(half) = halved(&target.space, case) {
             // The first run pays for the worker's start and its mappings, so the second is timed.
-            let options = Options { effort: Effort::Quick, ..options };
+            let options = Options { effort: Effort::Quick, outputs: false, ..options };
             let mut passes = || {
                 let outcome = self.device.ask(self.backend, target, &half, options)?.outcome?;
                 Ok(matches!(outcome, Outcome::Verdict(Verdict::Pass(_))))

@@ -74,11 +74,28 @@ pub struct Failure {
     pub sites: Vec<Site>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// The first few wrong elements, which an exported reproducer checks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub elements: Vec<WrongElement>,
 }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WrongElement {
+    pub output: String,
+    /// Its position in row-major order.
+    pub flat: u64,
+    /// In decimal, since JSON has no NaN.
+    pub expected: String,
+    /// The whole distance that is allowed.
+    pub tolerance: f64,
+}
+
+/// Outputs by name, each in row-major order.
+pub type OutputBits = Vec<(String, Vec<u64>)>;
 
 impl Failure {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), buffer: None, sites: Vec::new(), notes: Vec::new() }
+        Self { kind, message: message.into(), buffer: None, sites: Vec::new(), notes: Vec::new(), elements: Vec::new() }
     }
 
     pub fn of(self, buffer: &str) -> Self {

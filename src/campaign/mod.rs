@@ -1,6 +1,7 @@
 //! The jobs behind the commands: searching, checking one case, replaying saved ones. They emit
 //! events and return summaries, and never print.
 
+mod edges;
 mod given;
 mod replay;
 mod schedule;
@@ -19,10 +20,14 @@ use crate::oracle::Oracle;
 use crate::target::Target;
 use crate::verdict::{Failure, Verdict};
 
+pub use edges::{EDGE_CLASSES, Edge};
 pub use given::{build_case, check};
-pub use replay::{replay, shrink};
+pub use replay::{replay, replay_own, shrink};
+pub use schedule::Shard;
 pub use search::{Settings, fuzz};
-pub use summary::{Finding, Summary, TargetSummary};
+pub use summary::{Cases, Finding, Replayed, Status, Summary, TargetSummary};
+pub use symptoms::{Conclusion, Symptoms};
+pub use triage::Lead;
 
 pub enum Event<'a> {
     /// How far a campaign is, from 0 to 1, and how many cases it has run.

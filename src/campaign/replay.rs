@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::triage::{Lead, Triage};
-use super::{Event, Finding, Listener, Summary};
+use super::{Event, Finding, Listener, Replayed, Status, Summary};
 use crate::corpus::{self, Saved};
 use crate::device::{Effort, Guards};
 use crate::error::{Error, Result};
 use crate::oracle::{Answer, Backend, Oracle};
 use crate::shrink::Explanation;
 use crate::target::{self, Target};
-use crate::verdict::Verdict;
+use crate::verdict::{Checked, Verdict};
 
 struct Replayer<'a> {
     oracle: Oracle<'a>,
@@ -37,6 +37,20 @@ pub fn replay(paths: &[PathBuf], named: Option<Arc<Target>>, backend: &Backend, 
     replayer.summary
 }
 
+/// Replays the files in `corpus` that name one of `targets`. There may be no corpus yet.
+pub fn replay_own(corpus: &Path, targets: &[Arc<Target>], backend: &Backend) -> Summary {
+    let mut replayer = Replayer::new(None, backend, &|_| {});
+    replayer.stored = targets.iter().map(|target| (target.stored_name(), Ok(target.clone()))).collect();
+    let files = if corpus.exists() { corpus::files(corpus) } else { Ok(Vec::new()) };
+    for file in replayer.noting(corpus, files).unwrap_or_default() {
+        if Saved::read(&file).map_or(true, |saved| replayer.stored.contains_key(&saved.target)) {
+            let outcome = replayer.replay(&file, true);
+            replayer.noting(&file, outcome);
+        }
+    }
+    replayer.summary
+}
+
 /// Goes on shrinking a saved case, and rewrites its file.
 pub fn shrink(file: &Path, named: Option<Arc<Target>>, backend: &Backend, listener: Listener) -> Summary {
     let mut replayer = Replayer::new(named, backend, listener);
@@ -47,8 +61,7 @@ pub fn shrink(file: &Path, named: Option<Arc<Target>>, backend: &Backend, listen
 
 impl<'a> Replayer<'a> {
     fn new(named: Option<Arc<Target>>, backend: &'a Backend, listener: Listener<'a>) -> Self {
-        let summary =
-            Summary { targets: named.iter().cloned().map(super::TargetSummary::new).collect(), errors: Vec::new() };
+        let summary = Summary::new(named.as_slice());
         Self { oracle: Oracle::new(backend), named, stored: HashMap::new(), listener, summary }
     }
 
@@ -83,6 +96,23 @@ impl<'a> Replayer<'a> {
         }
         self.summary.of(&target).count(&saved.case, &answer.verdict, self.oracle.backend.guards(Guards::Unmapped));
         (self.listener)(Event::Judged { subject: &file.display().to_string(), verdict: &answer.verdict });
+        let is_known = saved.known.is_some() && saved.target == target.stored_name();
+        let (status, detail) = match &answer.verdict {
+            Verdict::Fail(failure) => (if is_known { Status::Known } else { Status::Failed }, failure.message.clone()),
+            Verdict::Skip(why) | Verdict::Inconclusive(why) => (Status::Skipped, format!("not checked: {why}")),
+            Verdict::Pass(Checked { partial: Some(why), .. }) => (Status::Partial, format!("checked in part: {why}")),
+            Verdict::Pass(_) if is_known => (
+                Status::Fixed,
+                "it is marked as known, but passes; `warpfuzz mark --clear` makes it a regression test".into(),
+            ),
+            Verdict::Pass(_) => (Status::Passed, "passed".into()),
+        };
+        self.summary.files.push(Replayed {
+            file: file.display().to_string(),
+            target: target.name().into(),
+            status,
+            detail,
+        });
         Ok((target, answer))
     }
 
@@ -97,18 +127,12 @@ impl<'a> Replayer<'a> {
             return Ok(());
         }
         if let (target, Answer { verdict: Verdict::Fail(failure), .. }) = self.judge(file, &saved)? {
-            if saved.target != target.stored_name() || saved.finding.kind != failure.kind {
+            let is_own = saved.target == target.stored_name();
+            if !is_own || saved.finding.kind != failure.kind {
                 saved.explanation = Explanation::default();
             }
-            self.found(
-                &target,
-                Finding {
-                    saved: Saved { finding: *failure, ..saved },
-                    file: Some(file.into()),
-                    found_after: None,
-                    shrunk_in: None,
-                },
-            );
+            let known = saved.known.filter(|_| is_own);
+            self.found(&target, Finding::of_file(Saved { finding: *failure, known, ..saved }, file));
         }
         Ok(())
     }
@@ -122,7 +146,8 @@ impl<'a> Replayer<'a> {
         (self.listener)(Event::Shrinking { target: &target, failure: &failure });
         let lead = Lead { case: saved.case, failure: *failure, effort: Effort::Thorough, emulated };
         let shrunk = Triage::new(&mut self.oracle, &target, Vec::new()).run(lead)?;
-        let saved = shrunk.ok_or_else(|| Error::harness("the timeout did not repeat"))?;
+        let shrunk = shrunk.ok_or_else(|| Error::harness("the timeout did not repeat"))?;
+        let saved = Saved { known: saved.known.filter(|_| saved.target == shrunk.target), ..shrunk };
         let written = saved.write(file);
         self.found(
             &target,

@@ -1,6 +1,10 @@
 //! Which case comes next.
 
+use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::generate::Scale;
 
@@ -8,9 +12,64 @@ use crate::generate::Scale;
 /// starve the small ones.
 const SHARES: [f64; 5] = [0.12, 0.22, 0.2, 0.4, 0.06];
 
+/// Shard `number` of `count` takes every `count`-th case of each target. Numbers start at 1.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Shard {
+    pub number: u16,
+    pub count: u16,
+}
+
+impl Default for Shard {
+    fn default() -> Self {
+        Self { number: 1, count: 1 }
+    }
+}
+
+impl Shard {
+    /// Which of the campaign's cases its `nth` is.
+    fn index(self, nth: u64) -> u64 {
+        nth * u64::from(self.count) + u64::from(self.number - 1)
+    }
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once('/').and_then(|(number, count)| number.parse().ok().zip(count.parse().ok()));
+        let shard = parts.map(|(number, count)| Self { number, count });
+        shard
+            .filter(|shard| (1..=shard.count).contains(&shard.number))
+            .ok_or("expected K/N with K from 1 to N, as in 1/4")
+    }
+}
+
+impl TryFrom<String> for Shard {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Shard> for String {
+    fn from(shard: Shard) -> Self {
+        shard.to_string()
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.number, self.count)
+    }
+}
+
 #[derive(Clone, Default)]
 struct Account {
     issued: u64,
+    total: Duration,
+    /// By scale.
     spent: [Duration; 5],
     closed: bool,
 }
@@ -25,6 +84,8 @@ pub struct Ticket {
 
 pub struct Schedule {
     accounts: Vec<Account>,
+    shard: Shard,
+    /// For each target, in all shards together.
     cases: Option<u64>,
     /// For all jobs together. Shrinking is not charged to it.
     time: Option<Duration>,
@@ -32,26 +93,34 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(targets: usize, cases: Option<u64>, time: Option<Duration>) -> Self {
-        Self { accounts: vec![Account::default(); targets], cases, time, spent: Duration::ZERO }
+    pub fn new(targets: usize, shard: Shard, cases: Option<u64>, time: Option<Duration>) -> Self {
+        Self { accounts: vec![Account::default(); targets], shard, cases, time, spent: Duration::ZERO }
     }
 
     pub fn next(&mut self) -> Option<Ticket> {
         // However short the time, every target gets a case.
         let in_time = self.time.is_none_or(|time| self.spent < time);
         let is_open = |account: &Account| {
-            !account.closed && self.cases.is_none_or(|cases| account.issued < cases) && (in_time || account.issued == 0)
+            !account.closed
+                && self.cases.is_none_or(|cases| self.shard.index(account.issued) < cases)
+                && (in_time || account.issued == 0)
         };
         let open = self.accounts.iter_mut().enumerate().filter(|(_, account)| is_open(account));
-        let (target, account) =
-            open.min_by_key(|(_, account)| (account.spent.iter().sum::<Duration>(), account.issued))?;
+        let (target, account) = open.min_by_key(|(_, account)| (account.total, account.issued))?;
         let behind = (0..SHARES.len()).min_by_key(|&scale| account.spent[scale].div_f64(SHARES[scale]))?;
         account.issued += 1;
-        Some(Ticket { target, index: account.issued - 1, scale: self.cases.is_none().then_some(Scale::ALL[behind]) })
+        Some(Ticket {
+            target,
+            index: self.shard.index(account.issued - 1),
+            scale: self.cases.is_none().then_some(Scale::ALL[behind]),
+        })
     }
 
-    pub fn charge(&mut self, ticket: Ticket, time: Duration) {
-        self.accounts[ticket.target].spent[ticket.scale.map_or(0, |scale| scale as usize)] += time;
+    /// A `cold` case paid for a worker's start, which would starve its scale if it counted there.
+    pub fn charge(&mut self, ticket: Ticket, time: Duration, cold: bool) {
+        let account = &mut self.accounts[ticket.target];
+        account.total += time;
+        account.spent[ticket.scale.map_or(0, |scale| scale as usize)] += if cold { time / 64 } else { time };
         self.spent += time;
     }
 
@@ -70,7 +139,9 @@ impl Schedule {
     /// From 0 to 1.
     pub fn progress(&self) -> f64 {
         let by_time = self.time.map_or(0.0, |time| self.spent.div_duration_f64(time));
-        let by_cases = self.cases.map_or(0.0, |cases| self.issued() as f64 / cases as f64 / self.accounts.len() as f64);
+        let by_cases = self
+            .cases
+            .map_or(0.0, |cases| self.shard.index(self.issued()) as f64 / cases as f64 / self.accounts.len() as f64);
         by_time.max(by_cases).min(1.0)
     }
 }

@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 
 use arbitrary::Unstructured;
 
-use super::schedule::{Schedule, Ticket};
-use super::symptoms::Symptoms;
-use super::triage::{Lead, Triage};
-use super::{Event, Listener, Summary, TargetSummary, keep};
+use super::schedule::{Schedule, Shard, Ticket};
+use super::symptoms::{Conclusion, Symptoms};
+use super::triage::Lead;
+use super::{Event, Listener, Summary};
 use crate::case::Case;
 use crate::device::{Effort, Guards};
 use crate::error::{Error, Result};
 use crate::generate::{self, Limits, Scale};
 use crate::oracle::{Answer, Backend, Oracle};
 use crate::target::Target;
+use crate::tensor::mix;
 use crate::verdict::{Checked, Verdict};
 
 /// Faults despite the sink after which the emulator screens a target's cases, and after which
@@ -26,10 +27,12 @@ const MAX_FAULTS: u32 = 40;
 /// Under `--cases`, how many of each target's go through the checkers beside a GPU.
 const CHECKED_BESIDE: u64 = 200;
 
+#[derive(Default)]
 pub struct Settings {
     pub time: Option<Duration>,
     pub cases: Option<u64>,
     pub seed: u64,
+    pub shard: Shard,
     pub jobs: usize,
     pub corpus: PathBuf,
     /// End each target's search at its first finding.
@@ -63,13 +66,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, listener: Listener) -> Summary {
     let schedule = Schedule::new(
         targets.len(),
+        settings.shard,
         settings.cases,
         settings.time.map(|time| time.saturating_mul(settings.jobs as u32)),
     );
-    let summary = Summary { targets: targets.iter().cloned().map(TargetSummary::new).collect(), errors: Vec::new() };
+    let summary = Summary::new(targets);
     let count = targets.len();
     let state = Mutex::new(State { schedule, summary, faults: vec![0; count], pioneers: vec![Vec::new(); count] });
-    let symptoms = targets.iter().map(|_| Mutex::default()).collect();
+    let symptoms = targets.iter().map(|_| Mutex::new(Symptoms::new(settings.no_shrink))).collect();
     let campaign = &Campaign { targets, settings, listener, start: Instant::now(), state, symptoms };
     let over = &AtomicBool::new(false);
     std::thread::scope(|scope| {
@@ -99,7 +103,7 @@ impl Campaign<'_> {
     /// While a GPU runs the campaign, one core gives it the emulator's checkers and coverage.
     fn check_beside(&self, oracle: &mut Oracle, over: &AtomicBool) {
         let cases = self.settings.cases.map(|cases| cases.min(CHECKED_BESIDE));
-        let mut schedule = Schedule::new(self.targets.len(), cases, self.settings.time);
+        let mut schedule = Schedule::new(self.targets.len(), self.settings.shard, cases, self.settings.time);
         while !(oracle.backend.is_interrupted() || over.load(Ordering::Relaxed)) {
             let Some(ticket) = schedule.next() else { break };
             let (start, index) = (Instant::now(), ticket.target);
@@ -110,7 +114,7 @@ impl Campaign<'_> {
                 schedule.close(index);
                 continue;
             };
-            schedule.charge(ticket, start.elapsed());
+            schedule.charge(ticket, start.elapsed(), answer.cold);
             let mut state = lock(&self.state);
             state.summary.targets[index].emulated += 1;
             state.note_coverage(ticket, &case, &answer);
@@ -130,7 +134,7 @@ impl Campaign<'_> {
         let state = lock(&self.state);
         let pioneers = state.pioneers[ticket.target].iter().filter(|(scale, _)| Some(*scale) == ticket.scale);
         let parents: Vec<&Case> = pioneers.map(|(_, case)| case).collect();
-        let turn = ticket.index.is_multiple_of(3).then_some(ticket.index as usize / 3);
+        let turn = Some(mix(0, ticket.index) as usize).filter(|random| random % 3 == 0).map(|random| random / 3);
         let parent = turn.and_then(|turn| turn.checked_rem(parents.len())).map(|at| parents[at].clone());
         drop(state);
         match parent {
@@ -164,7 +168,7 @@ impl Campaign<'_> {
         }
 
         let mut state = lock(&self.state);
-        state.schedule.charge(ticket, start.elapsed());
+        state.schedule.charge(ticket, start.elapsed(), answer.cold);
         state.summary.targets[ticket.target].count(&case, &answer.verdict, backend.guards(guards));
         state.faults[ticket.target] += answer.faults;
         state.note_coverage(ticket, &case, &answer);
@@ -189,10 +193,7 @@ impl Campaign<'_> {
     fn screen(&self, oracle: &mut Oracle, index: usize, case: &Case) -> Option<Verdict> {
         let target = &self.targets[index];
         let repeats = match oracle.emulate(target, case)?.verdict {
-            Verdict::Fail(failure) => {
-                !failure.sites.is_empty()
-                    && lock(&self.symptoms[index]).known.iter().any(|saved| saved.finding.resembles(&failure))
-            }
+            Verdict::Fail(failure) => !failure.sites.is_empty() && lock(&self.symptoms[index]).has_seen(&failure),
             Verdict::Pass(Checked { rejected, .. }) => rejected.is_some() && target.manifest().error_flag.is_none(),
             _ => false,
         };
@@ -200,38 +201,28 @@ impl Campaign<'_> {
     }
 
     fn triage(&self, oracle: &mut Oracle, index: usize, lead: Lead) -> Result<()> {
-        let (found_after, failure) = (self.start.elapsed(), lead.failure.clone());
+        let (found_after, emulated) = (self.start.elapsed(), lead.emulated);
         let (target, mut symptoms) = (&self.targets[index], lock(&self.symptoms[index]));
-        if (self.settings.fail_fast && !symptoms.known.is_empty())
-            || !symptoms.is_worth_triage(target, &lead.case, &failure)
-        {
+        if self.settings.fail_fast && lock(&self.state).schedule.is_closed(index) {
             return Ok(());
         }
-        (self.listener)(Event::Shrinking { target, failure: &failure });
-        let (start, known) = (Instant::now(), symptoms.known.iter().map(|saved| saved.finding.clone()).collect());
-        let triage = Triage::new(oracle, target, known);
-        let Some(saved) = (if self.settings.no_shrink { Some(triage.unshrunk(lead)) } else { triage.run(lead)? })
-        else {
-            let summary = &mut lock(&self.state).summary.targets[index];
-            (summary.failed, summary.skipped) = (summary.failed - 1, summary.skipped + 1);
-            *summary.skip_reasons.entry("a timeout did not repeat".into()).or_default() += 1;
-            return Ok(());
-        };
-        let is_new = symptoms.known.iter().all(|known| known.fingerprint() != saved.fingerprint());
-        symptoms.known.push(saved.clone());
-        if !(is_new && saved.finding.resembles(&failure)) {
-            symptoms.back_off(failure);
-        }
-        if is_new {
-            let (mut finding, unsaved) = keep(oracle, target, saved, &self.settings.corpus, start);
-            finding.found_after = Some(found_after);
-            (self.listener)(Event::Found { target, finding: &finding });
-            unsaved.into_iter().for_each(|error| self.report(index, error));
-            let mut state = lock(&self.state);
-            state.summary.targets[index].findings.push(finding);
-            if self.settings.fail_fast {
-                state.schedule.close(index);
+        match symptoms.investigate(oracle, target, lead, &self.settings.corpus, self.listener)? {
+            Conclusion::Found(mut finding, unsaved) => {
+                finding.found_after = Some(found_after);
+                (self.listener)(Event::Found { target, finding: &finding });
+                unsaved.into_iter().for_each(|error| self.report(index, error));
+                let mut state = lock(&self.state);
+                if self.settings.fail_fast && finding.saved.known.is_none() {
+                    state.schedule.close(index);
+                }
+                state.summary.targets[index].findings.push(*finding);
             }
+            Conclusion::Fluke if !emulated => {
+                let summary = &mut lock(&self.state).summary.targets[index];
+                (summary.cases.failed, summary.cases.skipped) = (summary.cases.failed - 1, summary.cases.skipped + 1);
+                *summary.skip_reasons.entry("a timeout did not repeat".into()).or_default() += 1;
+            }
+            _ => {}
         }
         Ok(())
     }

@@ -1,10 +1,15 @@
 //! What a command found, and how much it checked.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::edges::{self, EDGE_CLASSES, Edge};
 use crate::case::Case;
 use crate::corpus::Saved;
 use crate::device::Guards;
@@ -23,13 +28,62 @@ pub struct Finding {
     pub shrunk_in: Option<Duration>,
 }
 
-#[derive(Debug)]
-pub struct TargetSummary {
-    pub target: Arc<Target>,
+impl Finding {
+    pub fn of_file(saved: Saved, file: &Path) -> Self {
+        Self { saved, file: Some(file.into()), found_after: None, shrunk_in: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Cases {
     pub passed: u64,
     pub partial: u64,
     pub failed: u64,
     pub skipped: u64,
+}
+
+impl Cases {
+    pub fn total(self) -> u64 {
+        self.passed + self.partial + self.failed + self.skipped
+    }
+}
+
+impl fmt::Display for Cases {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { passed, partial, failed, skipped } = self;
+        write!(f, "{passed} passed, {partial} partial, {failed} failed, {skipped} skipped")
+    }
+}
+
+/// What became of one saved case.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Replayed {
+    pub file: String,
+    pub target: String,
+    pub status: Status,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Passed,
+    Partial,
+    Skipped,
+    Failed,
+    /// It fails, and is marked as known.
+    Known,
+    /// It passes, and is marked as known.
+    Fixed,
+}
+
+#[derive(Debug)]
+pub struct TargetSummary {
+    pub target: Arc<Target>,
+    pub cases: Cases,
+    pub passed_by_dtype: BTreeMap<String, u64>,
+    /// The classes that the target promises to handle.
+    pub edges: IndexMap<String, Edge>,
     /// Why cases were checked only in part, or skipped, and how many for each reason.
     pub partial_reasons: BTreeMap<String, u64>,
     pub skip_reasons: BTreeMap<String, u64>,
@@ -48,17 +102,18 @@ pub struct TargetSummary {
 #[derive(Debug, Default)]
 pub struct Summary {
     pub targets: Vec<TargetSummary>,
+    pub files: Vec<Replayed>,
     pub errors: Vec<Error>,
 }
 
 impl TargetSummary {
     pub fn new(target: Arc<Target>) -> Self {
+        let promised = EDGE_CLASSES.into_iter().zip(edges::promised(&target)).filter(|(_, promised)| *promised);
         Self {
+            cases: Cases::default(),
+            passed_by_dtype: target.manifest().promise.dtypes.iter().map(|dtype| (dtype.to_string(), 0)).collect(),
+            edges: promised.map(|(class, _)| (class.into(), Edge::default())).collect(),
             target,
-            passed: 0,
-            partial: 0,
-            failed: 0,
-            skipped: 0,
             partial_reasons: BTreeMap::new(),
             skip_reasons: BTreeMap::new(),
             huge: 0,
@@ -70,34 +125,45 @@ impl TargetSummary {
         }
     }
 
-    pub fn cases(&self) -> u64 {
-        self.passed + self.partial + self.failed + self.skipped
-    }
-
     /// `guards` is `None` on the emulator.
     pub fn count(&mut self, case: &Case, verdict: &Verdict, guards: Option<Guards>) {
         self.digest = self.digest.wrapping_add(case.digest());
         match verdict {
-            Verdict::Fail(_) => self.failed += 1,
+            Verdict::Fail(_) => self.cases.failed += 1,
             Verdict::Pass(checked) => match &checked.partial {
-                None => self.passed += 1,
+                None => {
+                    self.cases.passed += 1;
+                    self.passed_by_dtype.get_mut(case.dtype.name()).into_iter().for_each(|count| *count += 1);
+                }
                 Some(why) => {
-                    self.partial += 1;
+                    self.cases.partial += 1;
                     *self.partial_reasons.entry(why.clone()).or_default() += 1;
                 }
             },
             Verdict::Skip(why) | Verdict::Inconclusive(why) => {
-                self.skipped += 1;
+                self.cases.skipped += 1;
                 *self.skip_reasons.entry(why.clone()).or_default() += 1;
                 return;
             }
         }
-        self.huge += u64::from(self.target.largest_buffer(case) > 1 << 31);
+        let largest = self.target.largest_buffer(case);
+        self.huge += u64::from(largest > 1 << 31);
+        for (class, _) in
+            EDGE_CLASSES.into_iter().zip(edges::classes(&self.target, case, largest)).filter(|(_, is)| *is)
+        {
+            if let Some(edge) = self.edges.get_mut(class) {
+                (edge.tried, edge.failed) = (edge.tried + 1, edge.failed + u64::from(verdict.failure().is_some()));
+            }
+        }
         self.guards.extend(guards.filter(|guards| !self.guards.contains(guards)));
     }
 }
 
 impl Summary {
+    pub fn new(targets: &[Arc<Target>]) -> Self {
+        Self { targets: targets.iter().cloned().map(TargetSummary::new).collect(), ..Self::default() }
+    }
+
     pub fn of(&mut self, target: &Arc<Target>) -> &mut TargetSummary {
         let known = self.targets.iter().position(|summary| Arc::ptr_eq(&summary.target, target));
         self.targets.extend(known.is_none().then(|| TargetSummary::new(target.clone())));

@@ -1,31 +1,117 @@
-//! What a campaign has learnt of one target's failures, so that it shrinks each bug once.
+//! What a search has learnt of one target's failures, so that it shrinks each bug once.
 
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::triage::{Lead, Triage};
+use super::{Event, Finding, Listener, keep};
 use crate::case::Case;
-use crate::corpus::Saved;
+use crate::corpus::{self, Saved};
+use crate::error::{Error, Result};
+use crate::oracle::Oracle;
 use crate::target::Target;
-use crate::verdict::Failure;
+use crate::verdict::{Failure, Verdict};
 
 #[derive(Default)]
 pub struct Symptoms {
-    pub known: Vec<Saved>,
+    /// Failures are saved as they were found.
+    no_shrink: bool,
+    known: Vec<Saved>,
+    /// The corpus's known bugs that the search has yet to meet. `None` until its first failure.
+    accepted: Option<Vec<Finding>>,
     /// Failures whose triage found nothing new: how many more to pass over, and how many next time.
     fruitless: Vec<(Failure, u64, u64)>,
 }
 
+pub enum Conclusion {
+    SeenBefore,
+    /// A timeout that did not repeat.
+    Fluke,
+    /// With the reason why it could not be saved, if it could not.
+    Found(Box<Finding>, Option<Error>),
+}
+
+fn explains(saved: &Saved, target: &Target, case: &Case, failure: &Failure) -> bool {
+    let same_line = !(saved.finding.sites.is_empty() || failure.sites.is_empty());
+    saved.finding.resembles(failure) && (same_line || saved.explanation.covers(&target.space, case))
+}
+
+/// The known bugs as they show today. An edit may have moved their lines, or fixed them.
+fn accepted_bugs(oracle: &mut Oracle, target: &Arc<Target>, corpus: &Path) -> Vec<Finding> {
+    let files = corpus::files(&corpus.join(&target.manifest().op.name)).unwrap_or_default();
+    let (name, mut accepted) = (target.stored_name(), Vec::new());
+    for file in files {
+        if let Some(saved) = Saved::read(&file).ok().filter(|saved| saved.known.is_some() && saved.target == name)
+            && let Ok(Verdict::Fail(failure)) = oracle.examine(target, &saved.case).map(|answer| answer.verdict)
+        {
+            accepted.push(Finding::of_file(Saved { finding: *failure, ..saved }, &file));
+        }
+    }
+    accepted
+}
+
 impl Symptoms {
-    pub fn is_worth_triage(&mut self, target: &Target, case: &Case, failure: &Failure) -> bool {
-        let explains = |saved: &Saved| {
-            let same_line = !(saved.finding.sites.is_empty() || failure.sites.is_empty());
-            saved.finding.resembles(failure) && (same_line || saved.explanation.covers(&target.space, case))
-        };
-        if self.known.iter().any(explains) {
+    pub fn new(no_shrink: bool) -> Self {
+        Self { no_shrink, ..Self::default() }
+    }
+
+    pub fn has_seen(&self, failure: &Failure) -> bool {
+        self.known.iter().any(|saved| saved.finding.resembles(failure))
+    }
+
+    pub fn investigate(
+        &mut self,
+        oracle: &mut Oracle,
+        target: &Arc<Target>,
+        lead: Lead,
+        corpus: &Path,
+        listener: Listener,
+    ) -> Result<Conclusion> {
+        let failure = lead.failure.clone();
+        let accepted = self.accepted.get_or_insert_with(|| accepted_bugs(oracle, target, corpus));
+        let avoided = self.known.iter().chain(accepted.iter().map(|bug| &bug.saved));
+        let avoided = avoided.map(|saved| saved.finding.clone()).collect();
+        if let Some(met) = self.meet(|saved| explains(saved, target, &lead.case, &failure)) {
+            return Ok(met);
+        } else if !self.is_worth_triage(target, &lead.case, &failure) {
+            return Ok(Conclusion::SeenBefore);
+        }
+
+        listener(Event::Shrinking { target, failure: &failure });
+        let start = Instant::now();
+        let triage = Triage::new(oracle, target, avoided);
+        let saved = if self.no_shrink { Some(triage.unshrunk(lead)) } else { triage.run(lead)? };
+        let Some(saved) = saved else { return Ok(Conclusion::Fluke) };
+        let is_same = |other: &Saved| other.fingerprint() == saved.fingerprint();
+        let met = self.meet(is_same).or(self.known.iter().any(is_same).then_some(Conclusion::SeenBefore));
+        self.known.push(saved.clone());
+        if met.is_some() || !saved.finding.resembles(&failure) {
+            self.back_off(failure);
+        }
+        Ok(met.unwrap_or_else(|| {
+            let (finding, unsaved) = keep(oracle, target, saved, corpus, start);
+            Conclusion::Found(Box::new(finding), unsaved)
+        }))
+    }
+
+    /// A known bug is reported the first time that the search meets it.
+    fn meet(&mut self, is_it: impl Fn(&Saved) -> bool) -> Option<Conclusion> {
+        let accepted = self.accepted.as_mut()?;
+        let bug = accepted.remove(accepted.iter().position(|bug| is_it(&bug.saved))?);
+        self.known.push(bug.saved.clone());
+        Some(Conclusion::Found(Box::new(bug), None))
+    }
+
+    fn is_worth_triage(&mut self, target: &Target, case: &Case, failure: &Failure) -> bool {
+        if self.known.iter().any(|saved| explains(saved, target, case, failure)) {
             return false;
         }
         let waiting = self.fruitless.iter_mut().find(|(other, left, _)| *left > 0 && other.resembles(failure));
         waiting.map(|(_, left, _)| *left -= 1).is_none()
     }
 
-    pub fn back_off(&mut self, failure: Failure) {
+    fn back_off(&mut self, failure: Failure) {
         match self.fruitless.iter_mut().find(|(other, ..)| other.resembles(&failure)) {
             Some((_, left, next)) => (*left, *next) = (*next, next.saturating_mul(4)),
             None => self.fruitless.push((failure, 0, 4)),

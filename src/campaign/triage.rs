@@ -135,6 +135,7 @@ impl<'a, 'b> Triage<'a, 'b> {
         Saved {
             format: Saved::FORMAT,
             target: self.target.stored_name(),
+            known: None,
             case,
             finding,
             explanation,

@@ -4,11 +4,13 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand};
 
+use crate::campaign::Shard;
 use crate::device::Guards;
+use crate::export::Format;
 use crate::oracle::DeviceChoice;
-use crate::worker::DeviceId;
 
 /// Runs CUDA kernels beside a CPU reference on generated inputs, and shrinks each failure to a
 /// small file with its cause.
@@ -44,6 +46,9 @@ pub enum Command {
         /// Workers to run at once [default: one for a GPU, one for each core for the emulator]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
         jobs: Option<u16>,
+        /// Run only part K of N of the cases, as in 1/4 [the seed then defaults to 0]
+        #[arg(long, value_name = "K/N")]
+        shard: Option<Shard>,
         /// End each target's search at its first finding
         #[arg(long)]
         fail_fast: bool,
@@ -88,6 +93,34 @@ pub enum Command {
         #[command(flatten)]
         run: Run,
     },
+    /// Print a reproducer that needs no warpfuzz, or the text of a bug report
+    Export {
+        file: PathBuf,
+        #[arg(long, value_name = "FORMAT", ignore_case = true)]
+        to: Format,
+        /// Put in this kernel for the same op, with its launches
+        #[arg(long)]
+        target: Option<String>,
+    },
+    /// Accept a saved failure for now, so that it fails no job
+    Mark {
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+        /// Why it is accepted
+        #[arg(long, value_name = "REASON", required_unless_present = "clear", value_parser = NonEmptyStringValueParser::new())]
+        known: Option<String>,
+        /// Take the mark away
+        #[arg(long, conflicts_with = "known")]
+        clear: bool,
+    },
+    /// Join the corpora and reports of several shards or runs
+    Merge {
+        /// Folders that hold a report, case files or both
+        #[arg(value_name = "DIR", required = true)]
+        folders: Vec<PathBuf>,
+        #[command(flatten)]
+        keep: Keep,
+    },
     /// List the targets, describe one, or list the kernels in a .cu or .ptx file
     List { target: Option<String> },
     /// Write a starting manifest from a kernel's signature
@@ -109,12 +142,14 @@ pub enum Command {
     },
     /// Say what this machine has, and how to get what it lacks
     Doctor,
+    /// Print a script that makes a shell complete these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
 pub struct Run {
     /// auto, cuda, cuda:N or emu
-    #[arg(long, default_value = "auto", value_parser = device)]
+    #[arg(long, default_value = "auto")]
     pub device: DeviceChoice,
     /// The most memory for one case's buffers, as in 8GiB [default: what the device has free]
     #[arg(long, value_name = "SIZE", value_parser = size)]
@@ -125,9 +160,19 @@ pub struct Run {
     /// On a GPU, do not also run cases through the emulator's checkers
     #[arg(long)]
     pub gpu_only: bool,
+    #[command(flatten)]
+    pub keep: Keep,
+}
+
+/// What becomes of the results.
+#[derive(Args, Clone, Default)]
+pub struct Keep {
     /// The folder of saved cases
     #[arg(long, value_name = "DIR", default_value = "corpus")]
     pub corpus: PathBuf,
+    /// Write report.html, report.json, junit.xml, report.sarif and summary.md here
+    #[arg(long, value_name = "DIR")]
+    pub report: Option<PathBuf>,
     /// Exit with 3 if any case was skipped or checked only in part
     #[arg(long)]
     pub strict: bool,
@@ -151,17 +196,4 @@ fn guards(text: &str) -> Result<Guards, String> {
 fn assignment(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE, with the target before this option")?;
     Ok((name.trim().into(), value.trim().into()))
-}
-
-fn device(text: &str) -> Result<DeviceChoice, String> {
-    Ok(DeviceChoice::Only(match text.to_lowercase().as_str() {
-        "auto" => return Ok(DeviceChoice::Auto),
-        "emu" => DeviceId::Emulator,
-        "cuda" => DeviceId::Cuda(0),
-        "cpu" => return Err("`cpu` is for Python targets; `emu` runs a CUDA kernel without a GPU".into()),
-        other => {
-            let ordinal = other.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse::<u16>().ok());
-            DeviceId::Cuda(ordinal.ok_or("expected auto, cuda, cuda:N or emu")?.into())
-        }
-    }))
 }

@@ -10,27 +10,26 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use serde_json::{Value, json};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::campaign::{self, Event, Settings, Summary, TargetSummary};
+use crate::campaign::{self, Event, Settings, Shard, Summary};
+use crate::corpus::Saved;
 use crate::error::{Error, Result};
 use crate::manifest::Build;
 use crate::oracle::Backend;
 use crate::ptx::Module;
-use crate::report::{self, Console};
+use crate::report::{self, Console, Document};
 use crate::target::{self, Target, Tools};
-use crate::{init, kernels, worker};
-use args::{Cli, Command, Run};
+use crate::{export, init, kernels, worker};
+use args::{Cli, Command, Keep, Run};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(30);
 
 /// Runs the `warpfuzz` command with this process's arguments.
 pub fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|command| command == worker::COMMAND) {
-        worker::serve();
-    }
+    worker::serve_if_asked();
     let cli = Cli::parse();
     let mut session = Session {
         console: Console::new(cli.json),
@@ -39,17 +38,18 @@ pub fn main() -> ExitCode {
         tools: Tools { capability: None, python: cli.python },
         backend: None,
         seed: None,
-        strict: false,
+        shard: None,
+        keep: Keep::default(),
     };
-    let summary = match session.run(cli.command) {
-        Ok(Some(summary)) => summary,
+    let document = match session.run(cli.command) {
+        Ok(Some(document)) => document,
         Ok(None) => return ExitCode::SUCCESS,
         Err(error) => {
             session.console.show(Event::Problem(&error));
-            Summary { targets: Vec::new(), errors: vec![error] }
+            session.document(&Summary { errors: vec![error], ..Summary::default() })
         }
     };
-    session.close(&summary)
+    session.close(document)
 }
 
 struct Session {
@@ -59,23 +59,12 @@ struct Session {
     tools: Tools,
     backend: Option<Backend>,
     seed: Option<u64>,
-    strict: bool,
+    shard: Option<Shard>,
+    keep: Keep,
 }
 
 fn find_named(name: Option<String>, backend: &Backend) -> Result<Option<Arc<Target>>> {
     name.map(|name| target::find_one(&name, &backend.tools).map(Arc::new)).transpose()
-}
-
-fn find_all(names: &[String], backend: &Backend) -> Result<Vec<Arc<Target>>> {
-    let mut targets = Vec::new();
-    for name in names {
-        targets.extend(target::find(name, &backend.tools)?);
-    }
-    if names.is_empty() {
-        targets = kernels::OPS.iter().map(|op| Target::builtin(&op.kernel)).collect::<Result<_>>()?;
-    }
-    let mut seen = std::collections::HashSet::new();
-    Ok(targets.into_iter().filter(|target| seen.insert(target.stored_name())).map(Arc::new).collect())
 }
 
 fn next_steps(started: &init::Started) -> String {
@@ -99,21 +88,24 @@ fn interrupt_flag() -> Result<Arc<AtomicBool>> {
 
 impl Session {
     /// `None` for the commands that run no case.
-    fn run(&mut self, command: Command) -> Result<Option<Summary>> {
-        Ok(Some(match command {
-            Command::Fuzz { targets, time, cases, seed, jobs, fail_fast, no_shrink, run } => {
+    fn run(&mut self, command: Command) -> Result<Option<Document>> {
+        let summary = match command {
+            Command::Fuzz { targets, time, cases, seed, jobs, shard, fail_fast, no_shrink, run } => {
+                // Shards split one sequence of cases, so they must agree on the seed.
+                let seed = seed.or(shard.map(|_| 0));
+                self.shard = shard;
                 let seed = *self.seed.insert(seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32));
                 let (backend, console) = self.open(&run)?;
-                let targets = find_all(&targets, backend)?;
-                let cores = std::thread::available_parallelism().map_or(1, usize::from);
-                let jobs = jobs.map_or(if backend.is_gpu() { 1 } else { cores }, usize::from);
+                let targets = target::find_all(&targets, &backend.tools)?;
+                let jobs = jobs.map_or(backend.default_jobs(), usize::from);
                 let time = time.or(cases.is_none().then_some(DEFAULT_TIME));
                 let settings = Settings {
                     time,
                     cases: cases.map(u64::from),
                     seed,
+                    shard: shard.unwrap_or_default(),
                     jobs,
-                    corpus: run.corpus,
+                    corpus: run.keep.corpus,
                     fail_fast,
                     no_shrink,
                 };
@@ -123,16 +115,48 @@ impl Session {
                 let (backend, console) = self.open(&run)?;
                 let target = Arc::new(target::find_one(&target, &backend.tools)?);
                 let case = campaign::build_case(&target.space, &set, &tensor, seed)?;
-                campaign::check(&target, case, backend, &run.corpus, &|event| console.show(event))?
+                campaign::check(&target, case, backend, &run.keep.corpus, &|event| console.show(event))?
             }
             Command::Replay { mut paths, target, run } => {
-                paths.extend(paths.is_empty().then(|| run.corpus.clone()));
+                paths.extend(paths.is_empty().then(|| run.keep.corpus.clone()));
                 let (backend, console) = self.open(&run)?;
                 campaign::replay(&paths, find_named(target, backend)?, backend, &|event| console.show(event))
             }
             Command::Shrink { file, target, run } => {
                 let (backend, console) = self.open(&run)?;
                 campaign::shrink(&file, find_named(target, backend)?, backend, &|event| console.show(event))
+            }
+            Command::Export { file, to, target } => {
+                let saved = Saved::read(&file)?;
+                let stored = || target::find_stored(&saved.target, &self.tools);
+                let target = target.map_or_else(stored, |name| target::find_one(&name, &self.tools));
+                let text = target.and_then(|target| export::export(&Arc::new(target), &saved, to));
+                let text = text.map_err(|error| error.about(file.display()))?;
+                return Ok(self.answer(text.trim_end(), json!({"text": text})));
+            }
+            Command::Mark { files, known, .. } => {
+                let all: Vec<Saved> = files.iter().map(|file| Saved::read(file)).collect::<Result<_>>()?;
+                files
+                    .iter()
+                    .zip(all)
+                    .try_for_each(|(file, saved)| Saved { known: known.clone(), ..saved }.write(file))?;
+                let state = if known.is_some() { "marked as known" } else { "not marked" };
+                let lines: Vec<String> = files.iter().map(|file| format!("{}: {state}", file.display())).collect();
+                return Ok(self.answer(&lines.join("\n"), json!({"known": known})));
+            }
+            Command::Merge { folders, keep } => {
+                self.keep = keep;
+                let merged = report::merge(&folders, &self.keep.corpus)?;
+                merged.findings().for_each(|(_, finding)| self.console.say(&format!("{}\n", finding.diagnostic)));
+                let problems = report::problems(&merged).into_iter().map(Error::harness);
+                problems.for_each(|problem| self.console.show(Event::Problem(&problem)));
+                return Ok(Some(merged));
+            }
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "warpfuzz", &mut script);
+                let script = String::from_utf8_lossy(&script);
+                return Ok(self.answer(&script, json!({"text": script})));
             }
             Command::List { target: Some(file) } if target::is_code(Path::new(&file)) => {
                 let ptx = target::read_code(Path::new(&file), Path::new(""), &Build::default(), &self.tools)?;
@@ -157,10 +181,16 @@ impl Session {
                 let (text, document) = doctor::examine(&self.tools);
                 return Ok(self.answer(&text, document));
             }
-        }))
+        };
+        Ok(Some(self.document(&summary)))
     }
 
-    fn answer(&self, text: &str, mut document: Value) -> Option<Summary> {
+    fn document(&self, summary: &Summary) -> Document {
+        let seed = self.seed.map(|seed| seed.to_string());
+        Document { seed, shard: self.shard, ..Document::new(summary, self.backend.as_ref(), self.start.elapsed()) }
+    }
+
+    fn answer(&self, text: &str, mut document: Value) -> Option<Document> {
         document["seconds"] = self.start.elapsed().as_secs_f64().into();
         if self.json {
             self.console.print_json(&document)
@@ -171,7 +201,7 @@ impl Session {
     }
 
     fn open(&mut self, run: &Run) -> Result<(&Backend, &Console)> {
-        self.strict = run.strict;
+        self.keep = run.keep.clone();
         let backend = self.backend.insert(Backend::open(run.device, run.max_memory, interrupt_flag()?)?);
         (backend.only_guards, backend.gpu_only) = (run.guards, run.gpu_only);
         backend.tools.python.clone_from(&self.tools.python);
@@ -181,28 +211,22 @@ impl Session {
         Ok((backend, &self.console))
     }
 
-    fn close(&self, summary: &Summary) -> ExitCode {
+    fn close(&self, mut document: Document) -> ExitCode {
         self.console.finish();
-        let (backend, elapsed) = (self.backend.as_ref(), self.start.elapsed());
-        let interrupted = backend.is_some_and(Backend::is_interrupted);
-        if interrupted {
+        if self.backend.as_ref().is_some_and(Backend::is_interrupted) {
             self.console.status("interrupted");
         }
-        if self.json {
-            self.console.print_json(&report::document(summary, backend, self.seed, elapsed));
-        } else if let Some(backend) = backend.filter(|_| !summary.targets.is_empty() || summary.errors.is_empty()) {
-            self.console.say(&report::closing(summary, backend, elapsed));
+        document.strict |= self.keep.strict;
+        if let Some(Err(error)) = self.keep.report.as_ref().map(|folder| report::write_all(&document, folder)) {
+            self.console.show(Event::Problem(&error));
+            document.errors.push((&error).into());
         }
-
-        let is_unchecked = |s: &TargetSummary| s.skipped == s.cases() || (self.strict && s.partial + s.skipped > 0);
-        ExitCode::from(if summary.errors.iter().any(|error| matches!(error, Error::Input { .. })) {
-            2
-        } else if summary.targets.iter().any(|s| s.failed > 0 || !s.findings.is_empty()) {
-            1
-        } else if interrupted || !summary.errors.is_empty() || summary.targets.iter().any(is_unchecked) {
-            3
-        } else {
-            0
-        })
+        let status = document.exit_status();
+        if self.json {
+            self.console.print_json(&json!(document.without_case_files()));
+        } else if !document.targets.is_empty() || document.errors.is_empty() {
+            self.console.say(&report::table(&document));
+        }
+        ExitCode::from(status)
     }
 }

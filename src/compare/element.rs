@@ -6,7 +6,7 @@ use crate::error::grouped;
 use crate::op::{Expected, Window};
 use crate::target::Buffer;
 use crate::tensor::{DType, unravel};
-use crate::verdict::{Checked, Failure, Kind, Verdict};
+use crate::verdict::{Checked, Failure, Kind, Verdict, WrongElement};
 
 const EXAMPLES: usize = 4;
 
@@ -22,6 +22,11 @@ pub(super) struct Tally {
 
 /// `bound` leaves out the result's own rounding, which is added here.
 #[inline]
+fn allowed(value: f64, bound: f64, dtype: DType) -> f64 {
+    bound + (value.abs() + bound) * dtype.roundoff() + dtype.underflow()
+}
+
+#[inline]
 fn accepts(expected: Expected, dtype: DType, bits: u64) -> bool {
     let (value, bound) = match expected {
         Expected::Int(value) => return dtype.decode_int(bits) == value,
@@ -34,9 +39,8 @@ fn accepts(expected: Expected, dtype: DType, bits: u64) -> bool {
     if bound == 0.0 {
         return seen == dtype.decode(dtype.encode(value));
     }
-    let allowed = bound + (value.abs() + bound) * dtype.roundoff() + dtype.underflow();
     let overflows = || seen.is_infinite() && seen == dtype.decode(dtype.encode(value + bound.copysign(value)));
-    (value.is_finite() && (seen - value).abs() <= allowed) || overflows()
+    (value.is_finite() && (seen - value).abs() <= allowed(value, bound, dtype)) || overflows()
 }
 
 impl Tally {
@@ -103,6 +107,15 @@ impl Tally {
         let kind = if unwritten(first.1) { Kind::Unwritten } else { Kind::Mismatch };
         let mut failure = Failure::new(kind, describe(first)).of(name);
         failure.notes.extend(others.iter().map(describe));
+        let element = |&(flat, _, expected): &(u64, u64, Option<Expected>)| {
+            let (expected, tolerance) = match expected? {
+                Expected::Int(value) => (value.to_string(), 0.0),
+                Expected::Real { value, bound: 0.0 } => (format!("{:?}", dtype.decode(dtype.encode(value))), 0.0),
+                Expected::Real { value, bound } => (format!("{value:?}"), allowed(value, bound, dtype)),
+            };
+            tolerance.is_finite().then(|| WrongElement { output: name.clone(), flat, expected, tolerance })
+        };
+        failure.elements = self.examples.iter().filter_map(element).collect();
         Some(failure.note(format!(
             "{} wrong among the {} elements compared",
             grouped(self.wrong),

@@ -1,9 +1,7 @@
 //! The case file format. `docs/cases.md` describes it, and `tests/fixtures` pins each version.
 
-use std::io::Write;
 use std::path::Path;
 
-use atomic_write_file::AtomicWriteFile;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -18,6 +16,9 @@ const MAX_BYTES: u64 = 256 << 20;
 pub struct Saved {
     pub format: u64,
     pub target: String,
+    /// Why its failure is accepted for now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub known: Option<String>,
     pub case: Case,
     /// What was seen when the file was written. A replay judges the case afresh.
     pub finding: Failure,
@@ -48,13 +49,8 @@ impl Saved {
         struct Version {
             format: u64,
         }
-        let damaged = |cause: serde_json::Error| {
-            let message = cause.to_string();
-            let what = message.rsplit_once(" at line ").map_or(message.as_str(), |(what, _)| what);
-            source.error_at(cause.line(), cause.column(), format!("not a valid case file: {what}"))
-        };
-        match serde_json::from_str::<Version>(&source.text).map_err(damaged)?.format {
-            Self::FORMAT => serde_json::from_str(&source.text).map_err(damaged),
+        match source.parse_json::<Version>("case file")?.format {
+            Self::FORMAT => source.parse_json("case file"),
             other => Err(Error::input(format!(
                 "{} has case format {other}, and this warpfuzz reads format {}; upgrade warpfuzz",
                 source.name,
@@ -70,14 +66,8 @@ impl Saved {
         text + "\n"
     }
 
-    /// The file appears whole or not at all, even if the process is killed or the disk fills.
     pub fn write(&self, path: &Path) -> Result<()> {
-        let write = || {
-            let mut file = AtomicWriteFile::open(path)?;
-            file.write_all(self.to_json().as_bytes())?;
-            file.commit()
-        };
-        write().map_err(|cause| Error::harness(format!("cannot write {}: {cause}", path.display())))
+        super::write_whole(path, &self.to_json())
     }
 
     /// The same for two findings with one symptom: one line or, failing that, one separating quantity.

@@ -2,11 +2,28 @@
 
 mod file;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
+
+use atomic_write_file::AtomicWriteFile;
 
 use crate::error::{Error, Result};
 
 pub use file::{Environment, Saved};
+
+/// A report may lie among case files, and is not one.
+pub const REPORT_FILE: &str = "report.json";
+
+/// The file appears whole or not at all, even if the process is killed or the disk fills.
+pub fn write_whole(path: &Path, text: &str) -> Result<()> {
+    let write = || {
+        std::fs::create_dir_all(path.with_file_name(""))?;
+        let mut file = AtomicWriteFile::open(path)?;
+        file.write_all(text.as_bytes())?;
+        file.commit()
+    };
+    write().map_err(|cause| Error::harness(format!("cannot write {}: {cause}", path.display())))
+}
 
 /// Saves a finding under its fingerprint, and returns its path.
 ///
@@ -14,8 +31,6 @@ pub use file::{Environment, Saved};
 /// says so. Otherwise it is by now a regression test, and the finding gets a name of its own.
 pub fn store(corpus: &Path, saved: &Saved, mut still_fails: impl FnMut(&Saved) -> bool) -> Result<PathBuf> {
     let folder = corpus.join(&saved.case.op);
-    std::fs::create_dir_all(&folder)
-        .map_err(|cause| Error::harness(format!("cannot create {}: {cause}", folder.display())))?;
     let fingerprint = saved.fingerprint();
     let mut path = folder.join(format!("{fingerprint}.json"));
     for number in 2.. {
@@ -36,7 +51,10 @@ pub fn files(folder: &Path) -> Result<Vec<PathBuf>> {
     for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
         let path =
             entry.map_err(|cause| Error::input(format!("cannot read {}: {cause}", folder.display())))?.into_path();
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) && !path.is_dir() {
+        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+            && !path.is_dir()
+            && !path.ends_with(REPORT_FILE)
+        {
             files.push(path);
         }
     }

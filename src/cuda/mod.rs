@@ -23,7 +23,8 @@ use arena::Arena;
 use driver::{Context, Cuda, Kernel, Pinned, Status};
 use region::Region;
 
-pub const SWEEP_PTX: &str = include_str!("sweep.ptx");
+const SWEEP_PTX: &str = include_str!("sweep.ptx");
+pub const SWEEP_SOURCE: &str = include_str!("sweep.cu");
 
 pub struct Gpu {
     context: Context,
@@ -50,7 +51,7 @@ fn word(value: u64) -> Vec<u8> {
 }
 
 /// Generous for any kernel that uses the GPU in parallel at all.
-fn timeout(plan: &Plan) -> Duration {
+pub fn timeout(plan: &Plan) -> Duration {
     Duration::from_secs(2) + Duration::from_secs_f64((plan.work + plan.bytes() / 4) as f64 / 8e9)
 }
 

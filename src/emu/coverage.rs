@@ -36,6 +36,8 @@ pub struct Covered(Vec<u8>);
 pub struct CoverageReport {
     pub branches: usize,
     pub branches_reached: usize,
+    /// A digit for each branch, whose two bits are its ways. Merging reports needs them.
+    pub ways: String,
     pub lines: usize,
     /// The lines with code of which nothing ran, by file.
     pub lines_never_reached: BTreeMap<String, Vec<u32>>,
@@ -60,7 +62,7 @@ impl Covered {
         }
         let (module, (programs, _)) = (&target.module, decode::programs(&target.module, target.entries()));
         // Inlining copies an instruction, and decoding splits one, so they are joined by origin.
-        let (mut branches, mut lines) = (HashMap::<_, u8>::new(), BTreeMap::<_, bool>::new());
+        let (mut branches, mut lines) = (BTreeMap::<_, u8>::new(), BTreeMap::<_, bool>::new());
         for (inst, &mark) in target.entries().flat_map(|entry| &programs[&entry].code).zip(&self.0) {
             if inst.guard.is_some() && matches!(inst.op, Op::Branch(_) | Op::Exit) {
                 *branches.entry(inst.origin).or_default() |= mark;
@@ -74,11 +76,31 @@ impl Covered {
         for ((file, line), _) in lines.iter().filter(|(_, reached)| !**reached) {
             lines_never_reached.entry(target.source_name(file)).or_default().push(*line);
         }
-        Some(CoverageReport {
-            branches: 2 * branches.len(),
-            branches_reached: branches.values().map(|mark| mark.count_ones() as usize).sum(),
-            lines: lines.len(),
+        Some(CoverageReport::new(branches.into_values(), lines.len(), lines_never_reached))
+    }
+}
+
+impl CoverageReport {
+    fn new(marks: impl Iterator<Item = u8>, lines: usize, lines_never_reached: BTreeMap<String, Vec<u32>>) -> Self {
+        let marks: Vec<u8> = marks.map(|mark| mark & (TAKEN | SKIPPED)).collect();
+        Self {
+            branches: 2 * marks.len(),
+            branches_reached: marks.iter().map(|mark| mark.count_ones() as usize).sum(),
+            ways: marks.iter().map(|mark| char::from(b'0' + mark)).collect(),
+            lines,
             lines_never_reached,
-        })
+        }
+    }
+
+    /// What two runs of one target reached between them.
+    pub fn union(mut self, other: &Self) -> Self {
+        self.lines_never_reached.retain(|file, lines| {
+            lines.retain(|line| {
+                other.lines_never_reached.get(file).is_some_and(|theirs| theirs.binary_search(line).is_ok())
+            });
+            !lines.is_empty()
+        });
+        let marks = self.ways.bytes().zip(other.ways.bytes()).map(|(ours, theirs)| ours | theirs);
+        Self::new(marks, self.lines, self.lines_never_reached)
     }
 }

@@ -8,24 +8,32 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::case::Case;
-use crate::compare::{Comparison, read_ints};
+use crate::compare::{Chunk, Comparison, read_ints};
 use crate::device::{Device, Effort, Guards, Run, Shortfall};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::manifest::Rule;
 use crate::op::{Role, Sizes};
 use crate::space::Refusal;
 use crate::target::{Plan, Target};
-use crate::verdict::{Checked, Failure, Kind, Verdict};
+use crate::verdict::{Checked, Failure, Kind, OutputBits, Verdict};
+
+/// The most elements in a case whose values are held in lists.
+const MAX_LISTED: u64 = 1 << 18;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Options {
     pub guards: Guards,
     pub effort: Effort,
     pub max_memory: u64,
+    /// The caller has a reference of its own, and wants the outputs of a case that passes.
+    pub outputs: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Outcome {
     Verdict(Verdict),
+    /// It passes unless the caller's reference objects.
+    Outputs(Checked, OutputBits),
     /// Whether that is a hang depends on how long the case should take, which the oracle finds out.
     TimedOut(Duration),
 }
@@ -44,13 +52,48 @@ pub fn judge(device: &mut dyn Device, target: &Arc<Target>, case: &Case, options
             return Ok(Outcome::Verdict(Verdict::Inconclusive("an output value equals the poison".into())));
         }
     }
-    if matches!(&outcome, Outcome::Verdict(Verdict::Pass(Checked { partial: None, rejected: None, .. })))
-        && target.manifest().op.reference.is_none()
-        && let Some(failure) = (twins::Twins { device, target, case, options }).compare()?
-    {
-        return Ok(Outcome::Verdict(failure.into()));
+    let Outcome::Verdict(Verdict::Pass(checked @ Checked { partial: None, rejected: None, .. })) = outcome else {
+        return Ok(outcome);
+    };
+    if options.outputs {
+        return Ok(match read_outputs(device, target, case)? {
+            Some(outputs) => Outcome::Outputs(checked, outputs),
+            None => Outcome::Verdict(Verdict::Pass(Checked {
+                partial: Some("the case is too large for the reference".into()),
+                ..checked
+            })),
+        });
     }
-    Ok(outcome)
+    let has_none = target.manifest().op.reference.is_none();
+    let failure = has_none.then(|| twins::Twins { device, target, case, options }.compare()).transpose()?.flatten();
+    Ok(Outcome::Verdict(failure.map_or(Verdict::Pass(checked), Verdict::from)))
+}
+
+/// The last run's compared outputs, cut to the rows in use. `None` if the case is too large to
+/// hold in lists, or if some of it is unknown.
+fn read_outputs(device: &mut dyn Device, target: &Target, case: &Case) -> Result<Option<OutputBits>> {
+    if case.tensors.values().map(|tensor| tensor.layout.numel()).sum::<u64>() > MAX_LISTED {
+        return Ok(None);
+    }
+    let (manifest, mut outputs, mut known) = (target.manifest(), OutputBits::new(), true);
+    for (index, decl) in manifest.op.schema.tensors.iter().enumerate() {
+        if decl.role != Role::Output || !manifest.passes(index) || manifest.rules[index] == Rule::Ignore {
+            continue;
+        }
+        let (tensor, mut bits) = (&case.tensors[&decl.name], Vec::new());
+        let count = outputs.iter().find(|(name, _)| Some(name) == decl.rows_used.as_ref());
+        let rows = count.and_then(|(_, bits)| bits.first());
+        let used =
+            rows.map_or(u64::MAX, |rows| tensor.layout.shape[1..].iter().fold(*rows, |all, &n| all.saturating_mul(n)));
+        let whole = Some(0..used.min(tensor.layout.numel())).filter(|all| !all.is_empty());
+        device.stream(index, whole.as_slice(), &mut |chunk: Chunk| {
+            bits.extend((0..chunk.range.count()).map(|i| tensor.dtype.load(chunk.bytes, i)));
+            known &= !chunk.unknown.contains(&true);
+            true
+        })?;
+        outputs.push((decl.name.clone(), bits));
+    }
+    Ok(known.then_some(outputs))
 }
 
 fn judge_once(device: &mut dyn Device, target: &Arc<Target>, case: &Case, options: Options) -> Result<Outcome> {
@@ -58,11 +101,10 @@ fn judge_once(device: &mut dyn Device, target: &Arc<Target>, case: &Case, option
     let sizes = match target.space.admit(case) {
         Ok(sizes) => sizes,
         Err(Refusal::Unpromised(why)) => return skip(format!("outside what the target promises: {why}")),
-        Err(Refusal::Malformed(why)) => return Err(Error::input(why)),
-        Err(Refusal::Broken(error)) => return Err(error),
+        Err(refusal) => return Err(refusal.into_error()),
     };
     let plan = target.plan(case, &sizes)?;
-    if plan.bytes() > options.max_memory {
+    if plan.bytes().min(target.space.schema().bytes(&sizes)) > options.max_memory {
         return skip("it needs more memory than --max-memory allows".into());
     }
     let flaw = target.space.flaw(case, &sizes);

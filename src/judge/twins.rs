@@ -6,24 +6,17 @@
 
 use std::sync::Arc;
 
-use super::{Options, Outcome, judge_once};
+use super::{MAX_LISTED, Options, Outcome, judge_once, read_outputs};
 use crate::case::{Case, Placement};
-use crate::compare::Chunk;
 use crate::device::Device;
 use crate::error::Result;
-use crate::manifest::Rule;
 use crate::op::Role;
 use crate::target::Target;
 use crate::tensor::{DType, Fill, Layout, Tensor, mix, unravel};
-use crate::verdict::{Failure, Kind, Verdict};
+use crate::verdict::{Failure, Kind, OutputBits, Verdict, WrongElement};
 
-/// Twins hold their values in a list, so larger cases get none.
-const MAX_ELEMENTS: u64 = 1 << 18;
 /// A tie that these many nudges all leave alone is rare enough to ignore.
 const NUDGES: u64 = 16;
-
-/// Each compared output's name and bits, in row-major order.
-type Results = Vec<(String, Vec<u64>)>;
 
 pub(super) struct Twins<'a> {
     pub device: &'a mut dyn Device,
@@ -36,13 +29,14 @@ impl Twins<'_> {
     /// The device must just have run the case.
     pub fn compare(&mut self) -> Result<Option<Failure>> {
         let case = self.case;
-        if case.tensors.values().map(|tensor| tensor.layout.numel()).sum::<u64>() > MAX_ELEMENTS {
+        let is_plain = |tensor: &Tensor| tensor.layout.is_row_major() && tensor.layout.offset == 0;
+        if self.device.is_deterministic() && case.tensors.values().all(is_plain) {
             return Ok(None);
         }
-        let is_plain = |tensor: &Tensor| tensor.layout.is_row_major() && tensor.layout.offset == 0;
+        let Some(first) = self.read()? else { return Ok(None) };
         let mut twins = Vec::new();
         let sums_coarsely = self.target.manifest().accumulator(case.dtype).size() < 4;
-        let is_short = |tensor: &Tensor| tensor.layout.span() <= MAX_ELEMENTS;
+        let is_short = |tensor: &Tensor| tensor.layout.span() <= MAX_LISTED;
         if !(self.device.is_deterministic() || sums_coarsely) && case.tensors.values().all(is_short) {
             // Other poison also exposes a stray read whose value reaches an output.
             let placement = Placement { poison: case.placement.poison.next(), ..case.placement };
@@ -51,7 +45,6 @@ impl Twins<'_> {
         if !case.tensors.values().all(is_plain) {
             twins.push((Kind::Mismatch, "with the same values in contiguous tensors", contiguous(case)));
         }
-        let Some(first) = (!twins.is_empty()).then(|| self.read()).transpose()?.flatten() else { return Ok(None) };
         for (kind, how, twin) in twins {
             let Some(second) = self.run(&twin)? else { continue };
             if let Some((output, at)) = self.real_difference(&twin, kind, &first, &second)? {
@@ -60,14 +53,18 @@ impl Twins<'_> {
                 let index = &unravel(at as u64, shape)[..shape.len()];
                 let message =
                     format!("`{name}`{index:?} is {}, and {} {how}", dtype.show(ours[at]), dtype.show(theirs[at]));
-                return Ok(Some(Failure::new(kind, message).of(name)));
+                let (expected, tolerance) =
+                    (dtype.show(theirs[at]), (distance(*dtype, ours[at], theirs[at]) / 2.0).min(f64::MAX));
+                let element = WrongElement { output: name.clone(), flat: at as u64, expected, tolerance };
+                let elements = if kind == Kind::Mismatch { vec![element] } else { Vec::new() };
+                return Ok(Some(Failure { elements, ..Failure::new(kind, message).of(name) }));
             }
         }
         Ok(None)
     }
 
     /// `None` unless the run passes whole. A twin that fails is a case for the campaign to find.
-    fn run(&mut self, case: &Case) -> Result<Option<Results>> {
+    fn run(&mut self, case: &Case) -> Result<Option<OutputBits>> {
         if self.device.is_spent() {
             return Ok(None);
         }
@@ -77,27 +74,12 @@ impl Twins<'_> {
         }
     }
 
-    fn read(&mut self) -> Result<Option<Results>> {
-        let (manifest, mut results, mut known) = (self.target.manifest(), Vec::new(), true);
-        for (index, decl) in manifest.op.schema.tensors.iter().enumerate() {
-            // The rows of an output whose length depends on the data may come in any order.
-            if decl.role != Role::Output
-                || !manifest.passes(index)
-                || decl.rows_used.is_some()
-                || manifest.rules[index] == Rule::Ignore
-            {
-                continue;
-            }
-            let (tensor, mut bits) = (&self.case.tensors[&decl.name], Vec::new());
-            let whole = Some(0..tensor.layout.numel()).filter(|all| !all.is_empty());
-            self.device.stream(index, whole.as_slice(), &mut |chunk: Chunk| {
-                bits.extend((0..chunk.range.count()).map(|i| tensor.dtype.load(chunk.bytes, i)));
-                known &= !chunk.unknown.contains(&true);
-                true
-            })?;
-            results.push((decl.name.clone(), bits));
-        }
-        Ok(known.then_some(results))
+    fn read(&mut self) -> Result<Option<OutputBits>> {
+        let (schema, mut outputs) = (self.target.space.schema(), read_outputs(self.device, self.target, self.case)?);
+        // The rows of an output whose length depends on the data may come in any order.
+        let is_ordered = |name: &str| schema.tensors.iter().any(|decl| decl.name == name && decl.rows_used.is_none());
+        outputs.iter_mut().for_each(|outputs| outputs.retain(|(name, _)| is_ordered(name)));
+        Ok(outputs)
     }
 
     /// The first output and element at which the two differ by more than rounding can explain.
@@ -105,11 +87,11 @@ impl Twins<'_> {
         &mut self,
         twin: &Case,
         kind: Kind,
-        first: &Results,
-        second: &Results,
+        first: &OutputBits,
+        second: &OutputBits,
     ) -> Result<Option<(usize, usize)>> {
         let (case, mut suspects) = (self.case, Vec::new());
-        let gap = |output: usize, at: usize, other: &Results| {
+        let gap = |output: usize, at: usize, other: &OutputBits| {
             let (name, bits) = &second[output];
             distance(case.tensors[name].dtype, bits[at], other[output].1[at])
         };

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 use crate::campaign::Finding;
+use crate::corpus::Saved;
 use crate::error::Error;
 use crate::target::Target;
 use crate::tensor::Tensor;
@@ -15,6 +16,11 @@ const MAX_QUOTED: usize = 2000;
 
 fn render(group: Group) -> String {
     Renderer::styled().render(&[group])
+}
+
+/// Without colours, for a file.
+pub fn plain(styled: &str) -> String {
+    anstream::adapter::strip_str(styled).to_string()
 }
 
 pub fn error(error: &Error) -> String {
@@ -36,7 +42,8 @@ pub fn error(error: &Error) -> String {
 
 fn quote<'a>(group: Group<'a>, target: &Target, site: &'a Site, kind: AnnotationKind) -> Group<'a> {
     let line = site.line as usize;
-    match target.source_line(&site.file, site.line).filter(|text| text.len() <= MAX_QUOTED) {
+    let text = target.source_text(&site.file).and_then(|text| Some(text.lines().nth(line.checked_sub(1)?)?.to_owned()));
+    match text.filter(|text| text.len() <= MAX_QUOTED) {
         Some(text) => {
             let span =
                 text.len() - text.trim_start().len()..text.trim_end().len().max(text.len() - text.trim_start().len());
@@ -60,10 +67,32 @@ fn shell_word(text: &str) -> Cow<'_, str> {
     shlex::try_quote(text).unwrap_or(Cow::Borrowed("''"))
 }
 
+/// What went wrong, and what to do about it.
 pub fn finding(target: &Target, finding: &Finding) -> String {
     let saved = &finding.saved;
+    let limit = saved.explanation.limit().filter(|_| target.bundle.path.is_some() && saved.known.is_none());
+    let limit =
+        limit.map(|limit| format!("if that is the kernel's limit, say so in its manifest: require = [\"{limit}\"]"));
+    let named = target.is_outside_project() || saved.target != target.stored_name();
+    let flag = if named { format!(" --target {}", shell_word(target.name())) } else { String::new() };
+    let replay = match &finding.file {
+        Some(file) => format!("replay: warpfuzz replay {}{flag}", shell_word(&file.to_string_lossy())),
+        None => format!("this could not be saved; its case file would be: {}", serde_json::json!(saved)),
+    };
+    let known = saved.known.as_ref().map(|reason| format!("known: {reason}"));
+    let level = if known.is_some() { Level::WARNING } else { Level::ERROR };
+    describe(target, saved, level, [limit, known, Some(replay)].into_iter().flatten().collect())
+}
+
+/// What went wrong, for a reader who has no warpfuzz.
+pub fn cause(target: &Target, saved: &Saved) -> String {
+    describe(target, saved, Level::ERROR, Vec::new())
+}
+
+fn describe(target: &Target, saved: &Saved, level: Level, advice: Vec<String>) -> String {
     let (failure, case) = (&saved.finding, &saved.case);
-    let mut group = Group::with_title(Level::ERROR.primary_title(&failure.message).id(failure.kind.to_string()));
+    let title = failure.message.replace(char::is_control, " ");
+    let mut group = Group::with_title(level.primary_title(title).id(failure.kind.to_string()));
     for (site, kind) in failure.sites.iter().zip([AnnotationKind::Primary, AnnotationKind::Context]) {
         group = quote(group, target, site, kind);
     }
@@ -85,19 +114,7 @@ pub fn finding(target: &Target, finding: &Finding) -> String {
     {
         lines.push(format!("flaky: it failed in {failures} of {runs} runs"));
     }
-    lines.extend(
-        saved
-            .explanation
-            .limit()
-            .filter(|_| target.bundle.path.is_some())
-            .map(|limit| format!("if that is the kernel's limit, say so in its manifest: require = [\"{limit}\"]")),
-    );
-    let named = target.is_outside_project() || saved.target != target.stored_name();
-    let flag = if named { format!(" --target {}", shell_word(target.name())) } else { String::new() };
-    match &finding.file {
-        Some(file) => lines.push(format!("replay: warpfuzz replay {}{flag}", shell_word(&file.to_string_lossy()))),
-        None => lines.push(format!("this could not be saved; its case file would be: {}", serde_json::json!(saved))),
-    }
+    lines.extend(advice);
     // Messages are passed through as they are, and these hold users' text.
     let printable = |line: String| line.replace(char::is_control, " ");
     let text = render(group.elements(lines.into_iter().map(|line| Level::NOTE.no_name().message(printable(line)))));

@@ -1,12 +1,43 @@
-//! All that a user reads: findings, errors, progress, tables and the JSON document.
+//! All that a user reads: findings, errors, progress, tables, the JSON document and the reports.
 
 mod console;
 mod describe;
-mod diagnostic;
-mod json;
+pub mod diagnostic;
+mod document;
+mod html;
+mod junit;
+pub mod markdown;
+mod merge;
+mod sarif;
 mod table;
+
+use std::path::Path;
+
+use crate::corpus::{REPORT_FILE, write_whole};
+use crate::error::{Error, Result};
 
 pub use console::Console;
 pub use describe::{list_all, list_kernels, list_one};
-pub use json::document;
-pub use table::closing;
+pub use document::Document;
+pub use merge::merge;
+pub use table::closing as table;
+
+/// Everything that kept the run from being whole.
+pub fn problems(document: &Document) -> Vec<String> {
+    let errors = document.errors.iter().map(|error| error.message.clone());
+    let missing = document.missing_shards.iter().map(|shard| format!("shard {shard} is missing, or did not finish"));
+    let interrupted = document.interrupted && document.missing_shards.is_empty();
+    errors.chain(missing).chain(interrupted.then(|| "the run was interrupted".into())).collect()
+}
+
+/// Writes every kind of report. The JSON comes last, for `merge` takes it as the sign of an end.
+pub fn write_all(document: &Document, folder: &Path) -> Result<()> {
+    let files = [
+        ("report.html", html::render(document)?),
+        ("junit.xml", junit::render(document)?),
+        ("report.sarif", sarif::render(document)),
+        ("summary.md", markdown::render(document)),
+        (REPORT_FILE, serde_json::to_string(document).map_err(Error::harness)? + "\n"),
+    ];
+    files.iter().try_for_each(|(name, text)| write_whole(&folder.join(name), text))
+}

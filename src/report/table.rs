@@ -1,15 +1,13 @@
 //! The closing table: what was checked, what only in part, and what was skipped.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use crate::campaign::{Summary, TargetSummary};
+use super::document::{Document, TargetEntry};
+use crate::campaign::{Cases, Status};
 use crate::device::Guards;
-use crate::emu::CoverageReport;
 use crate::error::grouped;
-use crate::oracle::Backend;
 
 /// Columns as wide as their widest cell. The first `left` of them are aligned to the left.
 pub(super) fn columns(rows: &[Vec<String>], left: usize) -> Vec<String> {
@@ -30,76 +28,89 @@ fn plural(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
-pub fn closing(summary: &Summary, backend: &Backend, elapsed: Duration) -> String {
-    let coverage: Vec<_> = summary.targets.iter().map(|s| s.covered.report(&s.target)).collect();
-    let mut rows =
-        vec![["target", "passed", "partial", "failed", "skipped", "over 2^31", "findings"].map(String::from).to_vec()];
-    rows[0].extend(coverage.iter().any(Option::is_some).then(|| "branches".into()));
-    for (s, coverage) in summary.targets.iter().zip(&coverage) {
-        let counts = [s.passed, s.partial, s.failed, s.skipped, s.huge, s.findings.len() as u64];
-        let branches = coverage.iter().map(|coverage| format!("{}/{}", coverage.branches_reached, coverage.branches));
-        rows.push([s.target.name().into()].into_iter().chain(counts.map(grouped)).chain(branches).collect());
-    }
-    let mut lines = if summary.targets.is_empty() { Vec::new() } else { columns(&rows, 1) };
+pub fn closing(document: &Document) -> String {
+    let printable = |text: &String| text.replace(char::is_control, " ");
+    let rows: Vec<Vec<String>> = rows(document).iter().map(|row| row.iter().map(printable).collect()).collect();
+    let mut lines = if document.targets.is_empty() { Vec::new() } else { columns(&rows, 1) };
     lines.push(String::new());
+    lines.extend(notes(document).iter().map(printable).chain([last_line(document)]));
+    lines.join("\n")
+}
+
+/// The heading, then a row for each target.
+pub(super) fn rows(document: &Document) -> Vec<Vec<String>> {
+    let has_coverage = document.targets.iter().any(|target| target.coverage.is_some());
+    let heading = ["target", "passed", "partial", "failed", "skipped", "over 2^31", "findings"];
+    let row = |target: &TargetEntry| {
+        let Cases { passed, partial, failed, skipped } = target.cases;
+        let counts = [passed, partial, failed, skipped, target.cases_over_2_31, target.findings.len() as u64];
+        let branches = target.coverage.as_ref().map(|all| format!("{}/{}", all.branches_reached, all.branches));
+        let branches = has_coverage.then(|| branches.unwrap_or_default());
+        [target.name.clone()].into_iter().chain(counts.map(grouped)).chain(branches).collect()
+    };
+    let heading = heading.into_iter().chain(has_coverage.then_some("branches")).map(String::from).collect();
+    [heading].into_iter().chain(document.targets.iter().map(row)).collect()
+}
+
+/// What the table's numbers do not say.
+pub(super) fn notes(document: &Document) -> Vec<String> {
     let mut reasons: BTreeMap<(&str, &str), u64> = BTreeMap::new();
-    for s in &summary.targets {
-        for (label, counts) in [("partial", &s.partial_reasons), ("skipped", &s.skip_reasons)] {
+    let mut subjects: IndexMap<String, Vec<&str>> = IndexMap::new();
+    for target in &document.targets {
+        for (label, counts) in [("partial", &target.partial_reasons), ("skipped", &target.skip_reasons)] {
             counts.iter().for_each(|(why, count)| *reasons.entry((label, why)).or_default() += count);
         }
+        for remark in document.shortfall(target).map(String::from).into_iter().chain(remarks(target)) {
+            subjects.entry(remark).or_default().push(&target.name);
+        }
     }
-    lines.extend(reasons.iter().map(|((label, why), count)| format!("{label} ({}): {why}", grouped(*count))));
-    let mut subjects: IndexMap<String, Vec<&str>> = IndexMap::new();
-    for (s, coverage) in summary.targets.iter().zip(&coverage) {
-        remarks(s, coverage.as_ref())
-            .into_iter()
-            .for_each(|remark| subjects.entry(remark).or_default().push(s.target.name()));
-    }
-    lines.extend(subjects.iter().map(|(remark, names)| format!("{}: {remark}", names.join(", "))));
-    let emulated: u64 = summary.targets.iter().map(|s| s.emulated).sum();
+    let mut notes: Vec<String> =
+        reasons.iter().map(|((label, why), count)| format!("{label} ({}): {why}", grouped(*count))).collect();
+    notes.extend(subjects.iter().map(|(remark, names)| format!("{}: {remark}", names.join(", "))));
+    let emulated: u64 = document.targets.iter().map(|target| target.cases_emulated_beside).sum();
     if emulated > 0 {
-        lines.push(format!(
-            "the emulator ran {} beside the GPU, for its checkers and the branch counts",
-            plural(emulated, "case")
-        ));
+        let cases = plural(emulated, "case");
+        notes.push(format!("the emulator ran {cases} beside the GPU, for its checkers and the branch counts"));
     }
+    let fixed = document.files.iter().filter(|file| file.status == Status::Fixed);
+    notes.extend(fixed.map(|file| format!("{}: {}", file.file, file.detail)));
+    notes
+}
 
-    let used = |guards| summary.targets.iter().any(|s| s.guards.contains(&guards));
+pub(super) fn last_line(document: &Document) -> String {
+    let used = |guards| document.targets.iter().any(|target| target.guards.contains(&guards));
     let guards = match (used(Guards::Unmapped), used(Guards::Sink)) {
         (true, true) => ", with unmapped guards until a target faulted and sink guards after",
         (false, true) => ", with sink guards",
         (true, false) => ", with unmapped guards",
         (false, false) => "",
     };
-    let cases = plural(summary.targets.iter().map(TargetSummary::cases).sum(), "case");
-    let findings = plural(summary.targets.iter().map(|s| s.findings.len() as u64).sum(), "finding");
-    lines.push(format!(
-        "{findings} in {cases}, in {:.1} s on the {}{guards}",
-        elapsed.as_secs_f64(),
-        backend.info.name
-    ));
-    lines.join("\n")
+    let cases = plural(document.targets.iter().map(|target| target.cases.total()).sum(), "case");
+    let all = document.findings().count() as u64;
+    let findings = match document.findings().filter(|(_, finding)| finding.known.is_some()).count() as u64 {
+        0 => plural(all, "finding"),
+        known => format!("{} and {known} known", plural(all - known, "new finding")),
+    };
+    let device = document.device_name.as_ref().map_or(String::new(), |name| format!(" on the {name}"));
+    format!("{findings} in {cases}, in {:.1} s{device}{guards}", document.seconds)
 }
 
 /// Runs of consecutive numbers, as in `3, 7-9`.
-pub(super) fn ranges(lines: &[u32]) -> String {
+fn ranges(lines: &[u32]) -> String {
     let show = |run: &[u32]| if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() };
-    lines.chunk_by(|a, b| a + 1 == *b).map(show).collect::<Vec<_>>().join(", ")
+    lines.chunk_by(|a, b| b.checked_sub(*a) == Some(1)).map(show).collect::<Vec<_>>().join(", ")
 }
 
 /// What a clean row does not mean.
-pub(super) fn remarks(summary: &TargetSummary, coverage: Option<&CoverageReport>) -> Vec<String> {
-    let (target, mut remarks) = (&summary.target, Vec::new());
-    if summary.cases() == summary.skipped {
-        remarks.push("no case was checked".into());
-    }
-    if target.manifest().op.reference.is_none() {
+fn remarks(target: &TargetEntry) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if !target.has_reference {
         remarks.push("values were not checked against a reference, only across layouts and GPU runs".into());
     }
-    if target.bundle.path.is_some() && !target.limits().is_empty() {
-        remarks.push(format!("checked only where {}", target.limits().join(", ")));
+    if !target.built_in {
+        remarks.extend((!target.limits.is_empty()).then(|| format!("checked only where {}", target.limits.join(", "))));
+        let never = target.coverage.iter().flat_map(|coverage| &coverage.lines_never_reached);
+        remarks.extend(never.map(|(file, lines)| format!("never reached {file}:{}", ranges(lines))));
     }
-    let never = coverage.iter().flat_map(|coverage| &coverage.lines_never_reached);
-    remarks.extend(never.map(|(file, lines)| format!("never reached {file}:{}", ranges(lines))));
     remarks
 }

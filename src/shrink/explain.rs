@@ -28,6 +28,9 @@ pub struct Explanation {
     /// The shrinker ran out of time, or of GPU faults.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,
+    /// For a report's plot: the threshold's quantity in each probe, and whether that one failed.
+    #[serde(skip)]
+    pub samples: Vec<(i64, bool)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -153,10 +156,11 @@ impl Shrinker<'_> {
         }
         let ranked = self.space.quantities.iter().filter_map(|quantity| self.rank(quantity, &seen, buffer));
         let threshold = ranked.min_by_key(|(rank, _)| *rank).map(|(_, threshold)| threshold);
-        let involved =
-            threshold.as_ref().and_then(|threshold| threshold.quantity(self.space)).map_or(0, |quantity| quantity.vars);
-        let independent_of = self.independent_of(involved);
-        Explanation { threshold, needs, independent_of, probes: self.seen.len(), ..Explanation::default() }
+        let quantity = threshold.as_ref().and_then(|threshold| threshold.quantity(self.space));
+        let independent_of = self.independent_of(quantity.map_or(0, |quantity| quantity.vars));
+        let sample = |(sizes, failed): &(Sizes, bool)| Some((quantity?.value(sizes)?.try_into().ok()?, *failed));
+        let samples = self.trail.iter().filter_map(sample).collect();
+        Explanation { threshold, needs, independent_of, probes: self.seen.len(), samples, ..Explanation::default() }
     }
 
     /// Just below the largest size there may be another failure, so this looks ever further down.

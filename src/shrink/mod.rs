@@ -12,6 +12,7 @@ mod values;
 use std::collections::HashMap;
 
 use crate::case::Case;
+use crate::op::Sizes;
 use crate::space::Space;
 
 pub use edit::halved;
@@ -36,6 +37,8 @@ pub struct Shrinker<'a> {
     best: Case,
     predicate: &'a mut dyn FnMut(&Case) -> Probe,
     seen: HashMap<u64, Probe>,
+    /// The sizes of each probe that passed or failed, and whether it failed.
+    trail: Vec<(Sizes, bool)>,
     stopped: bool,
     improved: bool,
 }
@@ -60,7 +63,7 @@ impl<'a> Shrinker<'a> {
     /// `failing` must be a case that `space` admits.
     pub fn new(space: &'a Space, failing: Case, predicate: &'a mut dyn FnMut(&Case) -> Probe) -> Self {
         let seen = HashMap::from([(failing.digest(), Probe::Fails)]);
-        Self { space, best: failing, predicate, seen, stopped: false, improved: false }
+        Self { space, best: failing, predicate, seen, trail: Vec::new(), stopped: false, improved: false }
     }
 
     /// Runs the passes until none helps, and returns the smallest failing case.
@@ -87,10 +90,9 @@ impl<'a> Shrinker<'a> {
         if let Some(&known) = self.seen.get(&digest) {
             return known;
         }
-        if self.stopped || self.space.admit(case).is_err() {
-            return Probe::Other;
-        }
+        let Some(sizes) = self.space.admit(case).ok().filter(|_| !self.stopped) else { return Probe::Other };
         let probe = (self.predicate)(case);
+        self.trail.extend(matches!(probe, Probe::Fails | Probe::Passes).then_some((sizes, probe == Probe::Fails)));
         self.stopped = probe == Probe::Stop;
         if !self.stopped {
             self.seen.insert(digest, probe);

@@ -39,6 +39,16 @@ pub enum Refusal {
     Broken(Error),
 }
 
+impl Refusal {
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Malformed(why) => Error::input(why),
+            Self::Unpromised(why) => Error::input(format!("the case is outside what the target promises: {why}")),
+            Self::Broken(error) => error,
+        }
+    }
+}
+
 impl Space {
     /// `values` are the constants that the kernel compares with.
     pub fn new(manifest: Manifest, mut values: Vec<f64>) -> Result<Self> {

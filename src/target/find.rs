@@ -1,6 +1,8 @@
 //! From what the user typed, or a case file stored, to a target.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::{Bundle, Target, Tools, nvcc, signature};
 use crate::error::{Error, Result, Source, unknown};
@@ -26,6 +28,19 @@ pub fn find(spec: &str, tools: &Tools) -> Result<Vec<Target>> {
         let names = kernels::all().map(|builtin| builtin.name).chain(["known-bugs"]);
         Err(Error::input(unknown("target", spec, names)))
     }
+}
+
+/// Each target once. No names stands for every built-in kernel.
+pub fn find_all(names: &[String], tools: &Tools) -> Result<Vec<Arc<Target>>> {
+    let mut targets = Vec::new();
+    for name in names {
+        targets.extend(find(name, tools)?);
+    }
+    if names.is_empty() {
+        targets = kernels::OPS.iter().map(|op| Target::builtin(&op.kernel)).collect::<Result<_>>()?;
+    }
+    let mut seen = HashSet::new();
+    Ok(targets.into_iter().filter(|target| seen.insert(target.stored_name())).map(Arc::new).collect())
 }
 
 pub fn find_one(spec: &str, tools: &Tools) -> Result<Target> {
@@ -56,7 +71,7 @@ pub fn find_stored(stored: &str, tools: &Tools) -> Result<Target> {
 }
 
 /// The enclosing git checkout, or else the working directory.
-fn project_root() -> PathBuf {
+pub fn project_root() -> PathBuf {
     let here = std::env::current_dir().unwrap_or_default();
     here.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&here).into()
 }

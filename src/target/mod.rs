@@ -19,8 +19,8 @@ use crate::python;
 use crate::space::Space;
 use crate::tensor::DType;
 
-pub use find::{find, find_one, find_stored, is_code, is_ptx, read_code};
-pub use plan::{Buffer, Call, Plan, distance_from};
+pub use find::{find, find_all, find_one, find_stored, is_code, is_ptx, project_root, read_code};
+pub use plan::{Buffer, Call, Packed, Plan, distance_from};
 
 /// What turns a user's files into something that runs.
 #[derive(Clone, Debug, Default)]
@@ -124,13 +124,26 @@ impl Target {
         short.unwrap_or(recorded).display().to_string()
     }
 
-    /// The text of a line that a finding points at.
-    pub fn source_line(&self, file: &str, line: u32) -> Option<String> {
-        let text = match self.folder() {
+    /// The text of a file that a finding points at.
+    pub fn source_text(&self, file: &str) -> Option<String> {
+        Some(match self.folder() {
             _ if file == self.module.name => self.bundle.ptx.text.clone(),
             None => kernels::source(file)?.into(),
             Some(folder) => Source::read(&folder.join(file), Module::MAX_BYTES).ok()?.text,
-        };
-        text.lines().nth(line.checked_sub(1)? as usize).map(String::from)
+        })
+    }
+
+    /// Where that file is, from the project's root.
+    pub fn source_path(&self, file: &str) -> String {
+        let full = self.folder().and_then(|folder| folder.join(file).canonicalize().ok());
+        full.map_or(file.into(), |full| full.strip_prefix(project_root()).unwrap_or(&full).display().to_string())
+    }
+
+    /// The file and line at which the last kernel starts.
+    pub fn first_line(&self, dtype: DType) -> Option<(String, u32)> {
+        let entry = *self.entries[self.manifest().promise.dtypes.iter().position(|&own| own == dtype)?].last()?;
+        let mut body = self.module.functions[entry].body.iter().flatten();
+        body.find_map(|instruction| self.module.source_of(instruction))
+            .map(|(file, line)| (self.source_name(file), line))
     }
 }

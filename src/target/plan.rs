@@ -32,7 +32,8 @@ pub struct Buffer {
 
 #[derive(Debug)]
 pub struct Call {
-    /// A position in the module's functions.
+    /// Positions in the manifest's launches, and in the module's functions.
+    pub launch: usize,
     pub entry: usize,
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -174,7 +175,13 @@ impl Plan {
         Ok(())
     }
 
-    fn add_call(&mut self, launch: &Launch, entry: usize, dtype: DType, sizes: &Sizes) -> Result<()> {
+    fn add_call(
+        &mut self,
+        (number, launch): (usize, &Launch),
+        entry: usize,
+        dtype: DType,
+        sizes: &Sizes,
+    ) -> Result<()> {
         // These wrap to 32 bits, as the fields of a `dim3` do.
         let word =
             |formula: Option<&Formula>, default| formula.map_or(Ok(default), |f| f.int(&sizes.0).map(|n| n as u32));
@@ -186,7 +193,7 @@ impl Plan {
             self.pack(arg, dtype, sizes, &mut packed)?;
             args.push(packed);
         }
-        self.calls.push(Call { entry, grid, block, shared, shared_opt_in: launch.shared_opt_in, args });
+        self.calls.push(Call { launch: number, entry, grid, block, shared, shared_opt_in: launch.shared_opt_in, args });
         Ok(())
     }
 }
@@ -216,9 +223,9 @@ impl Target {
             plan.add_buffer(decl.name.clone(), decl.role, tensor);
         }
         let dtype = manifest.promise.dtypes.iter().position(|&dtype| dtype == case.dtype).unwrap_or(0);
-        for (launch, &entry) in manifest.launches.iter().zip(&self.entries[dtype]) {
+        for ((number, launch), &entry) in manifest.launches.iter().enumerate().zip(&self.entries[dtype]) {
             if launch.when.as_ref().map_or(Ok(true), |when| when.holds(&sizes.0))? {
-                plan.add_call(launch, entry, case.dtype, sizes)?;
+                plan.add_call((number, launch), entry, case.dtype, sizes)?;
             }
         }
         Ok(plan)

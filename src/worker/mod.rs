@@ -24,10 +24,15 @@ use crate::error::{Error, Result};
 use crate::judge::{Options, Outcome};
 use crate::target::{Bundle, Target};
 
-pub use serve::serve;
-
 /// The hidden command that starts a worker.
-pub const COMMAND: &str = "__worker";
+const COMMAND: &str = "__warpfuzz-worker";
+
+/// Returns only if this process was not started as a worker.
+pub fn serve_if_asked() {
+    if std::env::args_os().nth(1).is_some_and(|command| command == COMMAND) {
+        serve::serve();
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum DeviceId {
@@ -53,6 +58,8 @@ pub struct Reply {
     pub reached: Option<Reached>,
     /// The worker ends after this reply.
     pub spent: bool,
+    /// The worker had to load the target first.
+    pub cold: bool,
 }
 
 /// Why a worker gave no answer.
@@ -84,6 +91,9 @@ impl Worker {
             send(&ours, &device)?;
             let mut command = Command::new(std::env::current_exe()?);
             command.arg(COMMAND).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+            // A fuzz target has AddressSanitizer, which by default keeps CUDA from the addresses it needs.
+            let sanitizer = std::env::var("ASAN_OPTIONS").unwrap_or_default();
+            command.env("ASAN_OPTIONS", format!("{sanitizer}:protect_shadow_gap=0"));
             // In a group of its own it gets no Ctrl-C, which would look like a crash.
             let child = command.process_group(0).spawn()?;
             std::io::Result::Ok(Self {
@@ -112,7 +122,7 @@ impl Worker {
         patience: Duration,
     ) -> std::result::Result<Reply, Lost> {
         if let Err(error) = self.greeting()?.and_then(|device| device.map_err(Error::harness)) {
-            return Ok(Reply { outcome: Err(error), reached: None, spent: true });
+            return Ok(Reply { outcome: Err(error), reached: None, spent: true, cold: true });
         }
         let known = self.loaded.iter().position(|own| Arc::ptr_eq(own, target));
         let request = Request {

@@ -64,13 +64,14 @@ fn answer() -> std::io::Result<()> {
     let mut targets: Vec<Arc<Target>> = Vec::new();
     for line in lines {
         let Request { load, target, case, options } = serde_json::from_str(&line?)?;
+        let cold = load.is_some();
         let outcome = guarded(|| {
             targets.extend(load.map(Target::new).transpose()?.map(Arc::new));
             judge(device.as_mut(), &targets[target], &case, options)
         });
         let spent = device.is_spent() || matches!(outcome, Err(Error::Harness(_)));
         let reached = targets.get(target).and_then(|target| device.take_reached(target));
-        send(&socket, &Reply { outcome, reached, spent })?;
+        send(&socket, &Reply { outcome, reached, spent, cold })?;
         if spent {
             // Dropping the device could wait for a kernel that is still running.
             leave(0);

@@ -22,7 +22,9 @@ fn stale_inputs(source: &Path) -> Vec<String> {
 
 #[test]
 fn committed_ptx_is_fresh() {
-    let files = ["kernels", "src", "tests"].into_iter().flat_map(|folder| walkdir::WalkDir::new(repository(folder)));
+    let files = ["kernels", "src", "tests", "examples"]
+        .into_iter()
+        .flat_map(|folder| walkdir::WalkDir::new(repository(folder)));
     let sources: Vec<_> = files
         .map(|entry| entry.unwrap().into_path())
         .filter(|path| path.extension().is_some_and(|extension| extension == "cu"))

@@ -1,0 +1,221 @@
+//! The library's interface: the same fuzzer, driven from a test or a fuzz target.
+
+mod hooks;
+mod referee;
+
+use std::fmt;
+use std::hash::BuildHasher;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use arbitrary::Unstructured;
+use ndarray::ArrayD;
+
+use crate::campaign::{self, Conclusion, Lead, Settings, Summary, Symptoms};
+use crate::device::{Effort, Guards};
+use crate::generate::{self, Limits};
+use crate::oracle::{Answer, Backend, Oracle, Referee};
+use crate::report::{self, Document, diagnostic};
+use crate::target::{self, Target};
+use crate::verdict::Verdict;
+
+pub use referee::Inputs;
+
+/// What to test, and where.
+#[derive(Clone)]
+pub struct Config {
+    targets: Vec<String>,
+    device: String,
+    corpus: PathBuf,
+    max_memory: Option<u64>,
+    referee: Option<Referee>,
+}
+
+/// Runs generated cases on a device. It can be kept in a `static` and shared among threads.
+pub struct Fuzzer {
+    targets: Vec<Arc<Target>>,
+    backend: &'static Backend,
+    corpus: PathBuf,
+    bench: Mutex<Bench>,
+}
+
+struct Bench {
+    oracle: Oracle<'static>,
+    /// For each target: its failures so far, and whether one of them faulted the GPU.
+    history: Vec<(Symptoms, bool)>,
+}
+
+/// One input to one target. `Debug` shows all of it.
+#[derive(Clone)]
+pub struct Case {
+    target: Arc<Target>,
+    case: crate::case::Case,
+}
+
+/// A finding, or the reason why something could not be checked. It prints as the command would.
+pub struct Error {
+    text: String,
+    is_finding: bool,
+}
+
+impl Config {
+    /// Each target is what the command line takes: a built-in name, a group or a manifest's path.
+    /// No targets means every built-in kernel.
+    pub fn new<S: AsRef<str>>(targets: &[S]) -> Self {
+        let targets = targets.iter().map(|name| name.as_ref().into()).collect();
+        Self { targets, device: "auto".into(), corpus: "corpus".into(), max_memory: None, referee: None }
+    }
+
+    /// `auto` (the default), `cuda`, `cuda:N` or `emu`.
+    pub fn device(self, device: &str) -> Self {
+        Self { device: device.into(), ..self }
+    }
+
+    /// Where findings are saved, and known bugs looked up. The default is `corpus`.
+    pub fn corpus(self, folder: impl Into<PathBuf>) -> Self {
+        Self { corpus: folder.into(), ..self }
+    }
+
+    /// The most bytes for one case's buffers. The default is what the device has free.
+    pub fn max_memory(self, bytes: u64) -> Self {
+        Self { max_memory: Some(bytes), ..self }
+    }
+
+    /// The reference for an op that a manifest declares. It returns each output, in the order of
+    /// the declaration. It must be a pure function, for it is also run on other values to find
+    /// how far a sound kernel may be from it.
+    pub fn reference(self, reference: impl Fn(&Inputs) -> Vec<ArrayD<f64>> + Send + Sync + 'static) -> Self {
+        let judge = move |target: &_, case: &_, seen: &_| referee::judge(&reference, target, case, seen);
+        Self { referee: Some(Arc::new(judge)), ..self }
+    }
+
+    /// Starts the device and loads the targets.
+    pub fn open(self) -> Result<Fuzzer, Error> {
+        hooks::keep_linked();
+        let choice =
+            self.device.parse().map_err(|why| crate::error::Error::input(format!("{}: {why}", self.device)))?;
+        let mut backend = Backend::open(choice, self.max_memory, Arc::default())?;
+        backend.referee = self.referee;
+        let targets = target::find_all(&self.targets, &backend.tools)?;
+        // The oracle borrows it, and it is small.
+        let backend = Box::leak(Box::new(backend));
+        let bench =
+            Bench { oracle: Oracle::new(backend), history: targets.iter().map(|_| Default::default()).collect() };
+        Ok(Fuzzer { targets, backend, corpus: self.corpus, bench: Mutex::new(bench) })
+    }
+}
+
+impl Fuzzer {
+    /// The case that the bytes stand for. Any bytes make a valid case, and fewer a plainer one.
+    /// What they stand for may change with the version: saved case files do not.
+    pub fn case(&self, bytes: &[u8]) -> Result<Case, Error> {
+        let mut bytes = Unstructured::new(bytes);
+        let target = self.targets[bytes.choose_index(self.targets.len()).unwrap_or(0)].clone();
+        let limits = Limits { max_memory: self.backend.max_memory, scale: None };
+        Ok(Case { case: generate::generate(&target.space, limits, &mut bytes)?, target })
+    }
+
+    /// Runs one case, and saves nothing. It suits `proptest!`, which does its own shrinking.
+    /// A case that the device cannot run, or runs only in part, is no error.
+    pub fn check(&self, case: &Case) -> Result<(), Error> {
+        match self.run(case)?.2.verdict {
+            Verdict::Fail(failure) => {
+                let place = failure.source().map_or(String::new(), |source| format!(" at {source}"));
+                Err(Error {
+                    text: format!("{}{place}: {}, with {}", failure.kind, failure.message, case.case),
+                    is_finding: true,
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The body of a fuzz target. The branches that the kernel takes on the emulator count as
+    /// libFuzzer's coverage. A failure is shrunk, saved and returned, once for each symptom,
+    /// unless the corpus marks it as known.
+    pub fn fuzz_one(&self, case: &Case) -> Result<(), Error> {
+        let (mut bench, index, answer) = self.run(case)?;
+        if let Some(reached) = &answer.reached {
+            hooks::feed_libfuzzer(rustc_hash::FxBuildHasher.hash_one(case.target.name()), reached);
+        }
+        let Verdict::Fail(failure) = answer.verdict else { return Ok(()) };
+        let lead = Lead { case: case.case.clone(), failure: *failure, effort: Effort::Quick, emulated: false };
+        let Bench { oracle, history } = &mut *bench;
+        match history[index].0.investigate(oracle, &case.target, lead, &self.corpus, &|_| {})? {
+            Conclusion::Found(finding, _) if finding.saved.known.is_none() => {
+                Err(Error { text: diagnostic::plain(&diagnostic::finding(&case.target, &finding)), is_finding: true })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs `cases` cases of each target, as `warpfuzz fuzz --cases N --seed S` does.
+    pub fn fuzz(&self, cases: u64, seed: u64) -> Result<(), Error> {
+        let (jobs, corpus) = (self.backend.default_jobs(), self.corpus.clone());
+        let settings = Settings { cases: Some(cases), seed, jobs, corpus, ..Settings::default() };
+        self.conclude(&campaign::fuzz(&self.targets, self.backend, &settings, &|_| {}))
+    }
+
+    /// Runs the corpus's cases of these targets, as `warpfuzz replay` does.
+    pub fn replay(&self) -> Result<(), Error> {
+        self.conclude(&campaign::replay_own(&self.corpus, &self.targets, self.backend))
+    }
+
+    fn run(&self, case: &Case) -> Result<(MutexGuard<'_, Bench>, usize, Answer), Error> {
+        let index = self.targets.iter().position(|own| Arc::ptr_eq(own, &case.target));
+        let index = index.ok_or_else(|| crate::error::Error::input("the case comes from another `Fuzzer`"))?;
+        let mut bench = self.bench.lock().unwrap_or_else(PoisonError::into_inner);
+        let guards = if bench.history[index].1 { Guards::Sink } else { Guards::Unmapped };
+        let answer = bench.oracle.check(&case.target, &case.case, guards, Effort::Quick)?;
+        bench.history[index].1 |= answer.faults > 0;
+        Ok((bench, index, answer))
+    }
+
+    fn conclude(&self, summary: &Summary) -> Result<(), Error> {
+        let document = Document::new(summary, Some(self.backend), Duration::ZERO);
+        let findings = document.findings().map(|(_, finding)| finding.diagnostic.clone());
+        let text = findings.chain(report::problems(&document)).chain([report::table(&document)]);
+        match document.exit_status() {
+            0 => Ok(()),
+            status => Err(Error { text: text.collect::<Vec<_>>().join("\n\n"), is_finding: status == 1 }),
+        }
+    }
+}
+
+impl Error {
+    /// Whether a kernel failed, as opposed to the set-up or the machine.
+    pub fn is_finding(&self) -> bool {
+        self.is_finding
+    }
+}
+
+#[doc(hidden)]
+impl From<crate::error::Error> for Error {
+    fn from(error: crate::error::Error) -> Self {
+        Self { text: diagnostic::plain(&diagnostic::error(&error)), is_finding: false }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// The same as `Display`, since a failed test shows this one.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "\n{}\n", self.text)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl fmt::Debug for Case {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}", self.target.name(), self.case)?;
+        let json = |tensor| serde_json::to_string(tensor).unwrap_or_default();
+        self.case.tensors.iter().try_for_each(|(name, tensor)| write!(f, "\n  {name} = {}", json(tensor)))
+    }
+}

@@ -1,0 +1,228 @@
+//! What a command found, as data: the `--json` document, from which every report is made.
+//!
+//! Scripts depend on it, and `merge` reads old ones: add fields, and never rename or remove one.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::diagnostic;
+use crate::campaign::{Cases, Edge, Finding, Replayed, Shard, Summary, TargetSummary};
+use crate::corpus::Saved;
+use crate::device::Guards;
+use crate::emu::CoverageReport;
+use crate::error::Error;
+use crate::oracle::Backend;
+use crate::target::Target;
+use crate::verdict::Kind;
+
+/// Lines of source on each side of a finding's own.
+const CONTEXT: u32 = 3;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Document {
+    pub seconds: f64,
+    pub version: String,
+    pub seed: Option<String>,
+    pub shard: Option<Shard>,
+    /// After a merge: the shards that left no report, or an unfinished one.
+    pub missing_shards: Vec<Shard>,
+    pub device_name: Option<String>,
+    pub max_memory: Option<u64>,
+    pub interrupted: bool,
+    pub strict: bool,
+    pub targets: Vec<TargetEntry>,
+    pub files: Vec<Replayed>,
+    pub errors: Vec<ErrorEntry>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TargetEntry {
+    pub name: String,
+    pub device: String,
+    pub cases: Cases,
+    pub passed_by_dtype: BTreeMap<String, u64>,
+    pub partial_reasons: BTreeMap<String, u64>,
+    pub skip_reasons: BTreeMap<String, u64>,
+    pub cases_over_2_31: u64,
+    pub cases_digest: String,
+    pub cases_emulated_beside: u64,
+    pub guards: Vec<Guards>,
+    pub edges: IndexMap<String, Edge>,
+    pub coverage: Option<CoverageReport>,
+    pub built_in: bool,
+    pub has_reference: bool,
+    pub limits: Vec<String>,
+    pub findings: Vec<FindingEntry>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FindingEntry {
+    pub kind: Kind,
+    pub file: Option<String>,
+    pub dims: IndexMap<String, i64>,
+    pub params: IndexMap<String, i64>,
+    pub source: Option<String>,
+    pub buffer: Option<String>,
+    pub message: String,
+    pub notes: Vec<String>,
+    pub explanation: Vec<String>,
+    pub fingerprint: String,
+    /// Why it is accepted for now.
+    pub known: Option<String>,
+    pub found_after_seconds: Option<f64>,
+    pub shrink_seconds: Option<f64>,
+    /// The finding as the terminal shows it.
+    pub diagnostic: String,
+    /// Where it happened or, failing that, where the kernel starts.
+    pub places: Vec<Excerpt>,
+    /// For each probe, the value of the quantity that explains the finding, and whether it failed.
+    pub probes: Vec<(i64, bool)>,
+    /// The case file, so that a report can travel alone. Standard output leaves it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved: Option<Saved>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Excerpt {
+    /// From the project's root, for a user's kernel.
+    pub path: String,
+    pub line: u32,
+    pub label: String,
+    pub lines: Vec<(u32, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ErrorEntry {
+    /// `input` or `harness`.
+    pub kind: String,
+    pub message: String,
+}
+
+impl From<&Error> for ErrorEntry {
+    fn from(error: &Error) -> Self {
+        let kind = if matches!(error, Error::Harness(_)) { "harness" } else { "input" };
+        Self { kind: kind.into(), message: error.to_string() }
+    }
+}
+
+impl Document {
+    pub fn new(summary: &Summary, backend: Option<&Backend>, elapsed: Duration) -> Self {
+        let entries = |backend| summary.targets.iter().map(|target| TargetEntry::new(target, backend)).collect();
+        Self {
+            seconds: elapsed.as_secs_f64(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            device_name: backend.map(|backend| backend.info.name.clone()),
+            max_memory: backend.map(|backend| backend.max_memory),
+            interrupted: backend.is_some_and(Backend::is_interrupted),
+            targets: backend.map(entries).unwrap_or_default(),
+            files: summary.files.clone(),
+            errors: summary.errors.iter().map(ErrorEntry::from).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = (&TargetEntry, &FindingEntry)> {
+        self.targets.iter().flat_map(|target| target.findings.iter().map(move |finding| (target, finding)))
+    }
+
+    pub fn without_case_files(mut self) -> Self {
+        self.targets.iter_mut().flat_map(|target| &mut target.findings).for_each(|finding| finding.saved = None);
+        self
+    }
+
+    /// Why a target's clean row cannot be trusted, if it cannot.
+    pub fn shortfall(&self, target: &TargetEntry) -> Option<&'static str> {
+        let Cases { partial, skipped, .. } = target.cases;
+        if skipped == target.cases.total() {
+            Some("no case was checked")
+        } else {
+            (self.strict && partial + skipped > 0).then_some("some cases were skipped, or checked only in part")
+        }
+    }
+
+    pub fn exit_status(&self) -> u8 {
+        let has_news = |target: &TargetEntry| match &target.findings[..] {
+            [] => target.cases.failed > 0,
+            findings => findings.iter().any(|finding| finding.known.is_none()),
+        };
+        let is_whole = !self.interrupted && self.errors.is_empty() && self.missing_shards.is_empty();
+        if self.errors.iter().any(|error| error.kind == "input") {
+            2
+        } else if self.targets.iter().any(has_news) {
+            1
+        } else if !is_whole || self.targets.iter().any(|target| self.shortfall(target).is_some()) {
+            3
+        } else {
+            0
+        }
+    }
+}
+
+impl TargetEntry {
+    fn new(summary: &TargetSummary, backend: &Backend) -> Self {
+        let target = &summary.target;
+        Self {
+            name: target.name().into(),
+            device: backend.label(),
+            cases: summary.cases,
+            passed_by_dtype: summary.passed_by_dtype.clone(),
+            partial_reasons: summary.partial_reasons.clone(),
+            skip_reasons: summary.skip_reasons.clone(),
+            cases_over_2_31: summary.huge,
+            cases_digest: format!("{:016x}", summary.digest),
+            cases_emulated_beside: summary.emulated,
+            guards: summary.guards.clone(),
+            edges: summary.edges.clone(),
+            coverage: summary.covered.report(target),
+            built_in: target.bundle.path.is_none(),
+            has_reference: target.manifest().op.reference.is_some() || backend.referee.is_some(),
+            limits: target.limits(),
+            findings: summary.findings.iter().map(|finding| FindingEntry::new(target, finding)).collect(),
+        }
+    }
+}
+
+impl FindingEntry {
+    pub fn new(target: &Target, finding: &Finding) -> Self {
+        let (saved, failure) = (&finding.saved, &finding.saved.finding);
+        let mut places: Vec<_> =
+            failure.sites.iter().map(|site| Excerpt::new(target, &site.file, site.line, site.who())).collect();
+        let start = target.first_line(saved.case.dtype).filter(|_| places.is_empty());
+        places.extend(start.map(|(file, line)| Excerpt::new(target, &file, line, "the kernel starts here".into())));
+        let ends = saved.explanation.threshold.iter().flat_map(|ends| [(ends.passes, false), (ends.fails, true)]);
+        let mut probes: Vec<_> = saved.explanation.samples.iter().copied().chain(ends).collect();
+        probes.sort_unstable();
+        probes.dedup();
+        Self {
+            kind: failure.kind,
+            file: finding.file.as_ref().map(|file| file.display().to_string()),
+            dims: saved.case.dims.clone(),
+            params: saved.case.params.clone(),
+            source: failure.source(),
+            buffer: failure.buffer.clone(),
+            message: failure.message.clone(),
+            notes: failure.notes.clone(),
+            explanation: saved.explanation.lines(failure.kind),
+            fingerprint: saved.fingerprint(),
+            known: saved.known.clone(),
+            found_after_seconds: finding.found_after.map(|time| time.as_secs_f64()),
+            shrink_seconds: finding.shrunk_in.map(|time| time.as_secs_f64()),
+            diagnostic: diagnostic::plain(&diagnostic::finding(target, finding)),
+            places,
+            probes,
+            saved: Some(saved.clone()),
+        }
+    }
+}
+
+impl Excerpt {
+    fn new(target: &Target, file: &str, line: u32, label: String) -> Self {
+        let text = target.source_text(file).unwrap_or_default();
+        let near = (1..).zip(text.lines()).filter(|(number, _): &(u32, _)| number.abs_diff(line) <= CONTEXT);
+        let lines = near.map(|(number, text)| (number, text.chars().take(240).collect())).collect();
+        Self { path: target.source_path(file), line, label, lines }
+    }
+}

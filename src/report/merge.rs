@@ -1,0 +1,159 @@
+//! Joins the reports and corpora of several runs, with one entry for each finding.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::document::{Document, TargetEntry};
+use crate::campaign::Shard;
+use crate::corpus::{self, REPORT_FILE, Saved};
+use crate::error::{Error, Result, Source};
+
+const MAX_REPORT_BYTES: u64 = 1 << 30;
+
+/// The case files to add to the corpus, by their op and their file's name.
+#[derive(Default)]
+struct Harvest(BTreeMap<(String, OsString), Saved>);
+
+/// Each folder may hold a report, case files or both. The cases go into `corpus`.
+pub fn merge(folders: &[PathBuf], corpus: &Path) -> Result<Document> {
+    let (mut documents, mut harvest, mut errors) = (Vec::new(), Harvest::default(), Vec::new());
+    for folder in folders.iter().filter(|folder| folder.exists()) {
+        let report = folder.join(REPORT_FILE);
+        if report.exists() {
+            documents.push(Source::read(&report, MAX_REPORT_BYTES)?.parse_json::<Document>("report")?);
+        }
+        for file in corpus::files(folder)? {
+            errors.extend(Saved::read(&file).and_then(|saved| harvest.add(&file, saved)).err());
+        }
+    }
+    let missing_shards = missing_shards(&documents)?;
+    if let Some(absent) = folders.iter().find(|folder| !folder.exists()).filter(|_| missing_shards.is_empty()) {
+        return Err(Error::input(format!("cannot read {}: there is no such folder", absent.display())));
+    }
+
+    let mut merged = Document { version: env!("CARGO_PKG_VERSION").into(), missing_shards, ..Document::default() };
+    documents.into_iter().for_each(|document| merged.add(document));
+    for finding in merged.targets.iter_mut().flat_map(|target| &mut target.findings) {
+        if let Some(saved) = &finding.saved {
+            let name = finding.file.clone().unwrap_or_else(|| format!("{}.json", finding.fingerprint));
+            let path = corpus.join(harvest.add(Path::new(&name), saved.clone())?).display().to_string();
+            finding.diagnostic = finding.diagnostic.replace(&name, &path);
+            finding.file = Some(path);
+        }
+    }
+    for ((op, name), saved) in harvest.0 {
+        let path = corpus.join(op).join(name);
+        errors.extend((!path.exists()).then(|| saved.write(&path).err()).flatten());
+    }
+    merged.errors.extend(errors.iter().map(Into::into));
+    Ok(merged)
+}
+
+/// Of two files for one symptom, the smaller case wins.
+fn size(saved: &Saved) -> (u64, u64) {
+    let elements =
+        saved.case.tensors.values().map(|tensor| tensor.layout.shape.iter().copied().fold(1, u64::saturating_mul));
+    (elements.fold(0, u64::saturating_add), saved.case.digest())
+}
+
+impl Harvest {
+    /// Returns the file's path within a corpus.
+    fn add(&mut self, file: &Path, saved: Saved) -> Result<PathBuf> {
+        let op = saved.case.op.clone();
+        let is_plain = !op.is_empty() && op.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let name = file.file_name().filter(|_| is_plain);
+        let name = name.ok_or_else(|| Error::input(format!("{}: {op:?} cannot be an op's name", file.display())))?;
+        let path = Path::new(&op).join(name);
+        let kept = self.0.entry((op, name.into())).or_insert_with(|| saved.clone());
+        if size(&saved) < size(kept) {
+            *kept = Saved { known: saved.known.clone().or(kept.known.take()), ..saved };
+        }
+        Ok(path)
+    }
+}
+
+fn missing_shards(documents: &[Document]) -> Result<Vec<Shard>> {
+    let sharded: Vec<(Shard, &Document)> =
+        documents.iter().filter_map(|document| Some((document.shard?, document))).collect();
+    let Some(&(Shard { count, .. }, first)) = sharded.first() else {
+        return Ok(documents.iter().flat_map(|document| document.missing_shards.clone()).collect());
+    };
+    let mut finished = BTreeMap::new();
+    for (shard, document) in &sharded {
+        if shard.count != count || document.seed != first.seed {
+            let seed = |document: &Document| document.seed.clone().unwrap_or_default();
+            let (ours, theirs) = (seed(document), seed(first));
+            return Err(Error::input(format!(
+                "shard {shard} with seed {ours} is not of one campaign with shard {} with seed {theirs}",
+                sharded[0].0
+            )));
+        } else if finished.insert(shard.number, !document.interrupted).is_some() {
+            return Err(Error::input(format!("shard {shard} is given twice")));
+        }
+    }
+    Ok((1..=count).filter(|number| finished.get(number) != Some(&true)).map(|number| Shard { number, count }).collect())
+}
+
+impl Document {
+    fn add(&mut self, other: Self) {
+        self.seconds += other.seconds;
+        self.seed = self.seed.take().or(other.seed);
+        self.device_name = match (self.device_name.take(), other.device_name) {
+            (Some(ours), Some(theirs)) if !ours.contains(&theirs) => Some(format!("{ours} and {theirs}")),
+            (ours, theirs) => ours.or(theirs),
+        };
+        self.max_memory = self.max_memory.max(other.max_memory);
+        self.interrupted |= other.interrupted;
+        self.strict |= other.strict;
+        self.files.extend(other.files);
+        let errors: Vec<_> = other.errors.into_iter().filter(|error| !self.errors.contains(error)).collect();
+        self.errors.extend(errors);
+        // One GPU is as good as another, but the emulator's results are never counted as a GPU's.
+        let is_emulated = |target: &TargetEntry| target.device == "emu";
+        for target in other.targets {
+            match self
+                .targets
+                .iter_mut()
+                .find(|own| own.name == target.name && is_emulated(own) == is_emulated(&target))
+            {
+                Some(own) => own.add(target),
+                None => self.targets.push(target),
+            }
+        }
+    }
+}
+
+impl TargetEntry {
+    fn add(&mut self, other: Self) {
+        let (ours, theirs) = (&mut self.cases, other.cases);
+        (ours.passed, ours.partial) = (ours.passed + theirs.passed, ours.partial + theirs.partial);
+        (ours.failed, ours.skipped) = (ours.failed + theirs.failed, ours.skipped + theirs.skipped);
+        self.cases_over_2_31 += other.cases_over_2_31;
+        self.cases_emulated_beside += other.cases_emulated_beside;
+        let digest = |hex: &str| u64::from_str_radix(hex, 16).unwrap_or(0);
+        self.cases_digest = format!("{:016x}", digest(&self.cases_digest).wrapping_add(digest(&other.cases_digest)));
+        for (ours, theirs) in [
+            (&mut self.passed_by_dtype, other.passed_by_dtype),
+            (&mut self.partial_reasons, other.partial_reasons),
+            (&mut self.skip_reasons, other.skip_reasons),
+        ] {
+            theirs.into_iter().for_each(|(key, count)| *ours.entry(key).or_default() += count);
+        }
+        for (class, theirs) in other.edges {
+            let ours = self.edges.entry(class).or_default();
+            (ours.tried, ours.failed) = (ours.tried + theirs.tried, ours.failed + theirs.failed);
+        }
+        let guards: Vec<_> = other.guards.into_iter().filter(|guards| !self.guards.contains(guards)).collect();
+        self.guards.extend(guards);
+        self.coverage =
+            self.coverage.take().into_iter().chain(other.coverage).reduce(|ours, theirs| ours.union(&theirs));
+        for finding in other.findings {
+            match self.findings.iter_mut().find(|own| own.fingerprint == finding.fingerprint) {
+                Some(own) if finding.saved.as_ref().map(size) < own.saved.as_ref().map(size) => *own = finding,
+                Some(_) => {}
+                None => self.findings.push(finding),
+            }
+        }
+    }
+}
