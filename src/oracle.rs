@@ -276,10 +276,9 @@ impl<'a> Oracle<'a> {
 
     /// A GPU says that something went wrong, and the emulator can often say what and where.
     fn locate(&mut self, target: &Arc<Target>, case: &Case, seen: Failure) -> Failure {
-        // A bad read can end in almost anything, even in a loop over poison that outlasts the timeout.
-        let is_specific = matches!(seen.kind, Kind::Misaligned | Kind::Launch | Kind::Assert);
+        // A bad read can end in almost anything: an assertion, or a loop that outlasts the timeout.
         match self.emulate(target, case).map(|answer| answer.verdict) {
-            Some(Verdict::Fail(found)) if !found.sites.is_empty() && (!is_specific || found.kind == seen.kind) => {
+            Some(Verdict::Fail(found)) if !found.sites.is_empty() && seen.kind != Kind::Launch => {
                 Failure { elements: seen.elements, ..*found }
                     .note(format!("the emulator supplied the place; the GPU showed: {}", seen.message))
             }

@@ -219,8 +219,7 @@ impl<'a, 'b> Triage<'a, 'b> {
                 Some(Verdict::Inconclusive(_)) if last_seen.kind == Kind::Launch || !last_seen.sites.is_empty() => {
                     Probe::Passes
                 }
-                Some(Verdict::Fail(_)) => Probe::Other,
-                _ => Probe::Unchecked,
+                _ => Probe::Other,
             }
         };
         let mut shrinker = Shrinker::new(&target.space, case, &mut predicate);

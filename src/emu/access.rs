@@ -33,6 +33,10 @@ struct Touch {
     thread: usize,
 }
 
+fn is_read(access: &Access) -> bool {
+    matches!(access.kind, race::Kind::Read | race::Kind::StrongRead)
+}
+
 fn to_bits(bytes: &[u8]) -> u64 {
     match *bytes {
         [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
@@ -264,7 +268,8 @@ impl Machine<'_> {
             state = self.taint(touch.pc, touch.thread, |machine| machine.unwritten(touch.place));
         }
         self.check_race(touch, len, if strong { race::Kind::StrongRead } else { race::Kind::Read })?;
-        Ok((bits, state))
+        let stand_in = self.case.racy.stand_in((self.case.blocks, self.time, touch.thread as u16));
+        Ok((stand_in.map_or(bits, |value| value >> (64 - 8 * len)), state))
     }
 
     fn unwritten(&self, place: Place) -> Failure {
@@ -359,20 +364,30 @@ impl Machine<'_> {
             .iter_mut()
             .find_map(|cell| cell.record(now, &self.order))
         {
-            Some(other) => Err(self.raced(touch, now, other)),
+            Some(other) => self.raced(touch, now, other),
             None => Ok(()),
         }
     }
 
     #[cold]
-    fn raced(&self, touch: Touch, now: Access, other: Access) -> Stop {
+    fn raced(&mut self, touch: Touch, now: Access, other: Access) -> Step {
+        let Some(read) = [now, other].into_iter().find(is_read) else {
+            return Err(Stop::Fail(Box::new(self.race(touch, now, other))));
+        };
+        if self.case.racy.note(self.call.entry, read) {
+            let failure = self.race(touch, now, other);
+            self.case.racy.add(self.call.entry, read, failure);
+        }
+        Ok(())
+    }
+
+    fn race(&self, touch: Touch, now: Access, other: Access) -> Failure {
         let name = self.name_of(touch.place);
         let site = |access: &Access| {
             let block = self.started[(access.block - self.order.first_block) as usize];
             crate::verdict::Site { block, ..self.site(access.pc as usize, access.thread.into()) }
         };
         // The write comes first, so that a race is the same finding whichever side ran first.
-        let is_read = |access: &Access| matches!(access.kind, race::Kind::Read | race::Kind::StrongRead);
         let [first, second] =
             if (is_read(&now), now.pc) <= (is_read(&other), other.pc) { [now, other] } else { [other, now] };
         let who = match () {
@@ -385,7 +400,7 @@ impl Machine<'_> {
             Kind::Race,
             format!("race on `{name}`: a thread writes what {who} {does}, and nothing orders them"),
         );
-        Stop::Fail(Box::new(Failure { sites: vec![site(&first), site(&second)], ..failure.of(&name) }))
+        Failure { sites: vec![site(&first), site(&second)], ..failure.of(&name) }
     }
 }
 

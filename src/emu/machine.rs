@@ -4,6 +4,7 @@ use super::coverage::Coverage;
 use super::memory::{Memory, state};
 use super::program::{CONSTANT, Lanes, Program, Reg};
 use super::race::{Cell, Order};
+use super::racy::RacyReads;
 use crate::device::Shortfall;
 use crate::target::{Call, Target};
 use crate::verdict::{Failure, Site};
@@ -23,6 +24,7 @@ pub struct Shared {
     pub memory: Memory,
     /// The finding that each tainted state stands for, should it reach an output.
     pub taints: Vec<(usize, Failure)>,
+    pub racy: RacyReads,
     /// How many blocks have started.
     pub blocks: u32,
 }

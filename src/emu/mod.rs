@@ -14,6 +14,7 @@ mod machine;
 mod memory;
 mod program;
 mod race;
+mod racy;
 mod warp;
 
 use std::collections::HashMap;
@@ -35,6 +36,7 @@ use coverage::Coverage;
 use machine::{Bank, Machine, Shared, Stop};
 use memory::{Region, state};
 use program::{Global, Op, Program};
+use racy::{RacyReads, Suspect};
 
 pub use coverage::{CoverageReport, Covered};
 
@@ -92,8 +94,16 @@ impl Kernels {
     }
 
     /// Runs every launch on fresh memory, with `poison` in all that is uninitialised.
-    fn execute(&mut self, target: &Target, plan: &Plan, poison: Poison, effort: Effort) -> Result<(Shared, Run)> {
-        let (mut case, first_buffer) = (Shared::default(), self.globals.len());
+    fn execute(
+        &mut self,
+        target: &Target,
+        plan: &Plan,
+        poison: Poison,
+        trial: Option<(Suspect, u64)>,
+        effort: Effort,
+    ) -> Result<(Shared, Run)> {
+        let racy = RacyReads { trial, ..RacyReads::default() };
+        let (mut case, first_buffer) = (Shared { racy, ..Shared::default() }, self.globals.len());
         for global in &self.globals {
             case.memory.add(global_buffer(global), 0);
             case.memory.regions.last_mut().into_iter().for_each(|region| region.is_volatile = !global.is_constant);
@@ -157,6 +167,34 @@ impl Kernels {
         Ok((case, shortfall.map_or(Run::Complete, Run::Incomplete)))
     }
 
+    /// The first race in which another value for the read changes what is written, or how the run ends.
+    fn harmful_race(
+        &mut self,
+        target: &Target,
+        plan: &Plan,
+        (case, run): (&Shared, &Run),
+        effort: Effort,
+    ) -> Result<Option<Failure>> {
+        let failure = |run: &Run| if let Run::Failed(failure) = run { Some(failure.clone()) } else { None };
+        let differs = |(ours, theirs): (&Region, &Region)| {
+            let mut elements =
+                ours.touched().chain(theirs.touched()).flatten().map(|at| [ours.element(at), theirs.element(at)]);
+            ours.is_volatile
+                && elements.any(|[(a, of_a), (b, of_b)]| a != b && of_a != state::UNKNOWN && of_b != state::UNKNOWN)
+        };
+        for suspect in &case.racy.suspects {
+            for value in racy::STAND_INS {
+                let (other, ended) =
+                    self.execute(target, plan, plan.placement.poison, Some((suspect.clone(), value)), effort)?;
+                if failure(&ended) != failure(run) || case.memory.regions.iter().zip(&other.memory.regions).any(differs)
+                {
+                    return Ok(Some(suspect.failure.clone()));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// An uninitialised read is a finding once other poison is seen to change an output by it.
     /// Taint alone would also blame the unused half of a packed pair.
     fn tainted_output(
@@ -177,7 +215,7 @@ impl Kernels {
         });
         let tainted: Vec<_> = elements.filter(|(_, _, (_, state))| *state >= state::TAINTED).take(1 << 16).collect();
         for poison in Poison::ALL.into_iter().filter(|&poison| poison != plan.placement.poison && !tainted.is_empty()) {
-            let (other, Run::Complete | Run::Incomplete(_)) = self.execute(target, plan, poison, effort)? else {
+            let (other, Run::Complete | Run::Incomplete(_)) = self.execute(target, plan, poison, None, effort)? else {
                 continue;
             };
             for &(index, offset, (bits, taint)) in &tainted {
@@ -199,7 +237,8 @@ impl Device for Emulator {
         let kernels = self.kernels.get_or_make(target, || Ok(Kernels::new(target)))?;
         // The race checker leaves a kernel with fences alone.
         kernels.programs.values_mut().for_each(|program| program.has_fences |= self.blind_to_races);
-        let (case, mut run) = kernels.execute(target, plan, plan.placement.poison, effort)?;
+        let (case, mut run) = kernels.execute(target, plan, plan.placement.poison, None, effort)?;
+        run = kernels.harmful_race(target, plan, (&case, &run), effort)?.map_or(run, Run::Failed);
         if !matches!(run, Run::Failed(_)) {
             run = kernels.tainted_output(target, plan, &case, effort)?.map_or(run, Run::Failed);
         }

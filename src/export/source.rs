@@ -7,7 +7,7 @@ use super::cuda::comment;
 use crate::error::{Error, Result, Source};
 use crate::kernels;
 use crate::ptx::Module;
-use crate::target::Target;
+use crate::target::{Target, is_ptx};
 
 const MAX_DEPTH: usize = 64;
 
@@ -22,7 +22,7 @@ struct Flattener {
 pub fn flattened(target: &Target) -> Result<Option<String>> {
     let (build, code) = (&target.manifest().build, Path::new(target.manifest().code.get_ref()));
     let folder = target.bundle.path.as_ref().map(|manifest| manifest.with_file_name(""));
-    if folder.is_some() && code.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ptx")) {
+    if folder.is_some() && is_ptx(code) {
         return Ok(None);
     }
     let includes = folder.as_ref().map(|folder| build.includes.iter().map(|include| folder.join(include)).collect());

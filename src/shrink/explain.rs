@@ -101,7 +101,7 @@ impl Explanation {
     /// A `require` that would keep below the threshold, where that looks like a deliberate limit.
     pub fn limit(&self) -> Option<String> {
         let &Threshold { ref quantity, passes, fails, .. } = self.threshold.as_ref()?;
-        let most = boundary_between(passes, fails).map_or(passes, |boundary| (boundary as i64).min(fails - 1));
+        let most = boundary_between(passes, fails).map_or(passes, |boundary| passes.max(boundary as i64 - 1));
         (passes >= 32 && is_close(passes, fails)).then(|| format!("{quantity} <= {most}"))
     }
 
@@ -149,9 +149,9 @@ impl Shrinker<'_> {
                 seen.push((sizes, probe == Probe::Fails));
             }
         }
-        // A huge case in a wider type may not fit in memory, which says nothing of the type.
+        // The plainest type may not fit in memory, or may fail in a kernel of its own.
         let mut needs = features(self.space, &self.best, &sizes);
-        if self.probe(&values::with_plain_dtype(self)) == Probe::Unchecked {
+        if self.probe(&values::with_plain_dtype(self)) != Probe::Passes {
             needs.retain(|need| need != self.best.dtype.name());
         }
         let ranked = self.space.quantities.iter().filter_map(|quantity| self.rank(quantity, &seen, buffer));

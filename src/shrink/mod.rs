@@ -24,10 +24,8 @@ pub enum Probe {
     /// It fails in the way that is being shrunk.
     Fails,
     Passes,
-    /// It fails in another way, or is no case of the target.
+    /// It could not be checked, or fails in another way.
     Other,
-    /// It could not be run, or the run shows nothing.
-    Unchecked,
     /// The budget is spent. Shrinking ends, and so does explaining if it is said again.
     Stop,
 }
@@ -44,7 +42,7 @@ pub struct Shrinker<'a> {
 }
 
 /// Cheap, sweeping passes come first, so that bisection works on what is left.
-const PASSES: [fn(&mut Shrinker); 12] = [
+const PASSES: [fn(&mut Shrinker); 13] = [
     sizes::tiny_shapes,
     values::plain_layouts,
     values::plain_dtype,
@@ -56,6 +54,7 @@ const PASSES: [fn(&mut Shrinker); 12] = [
     sizes::narrow_gaps,
     values::spell_out,
     values::plain_literals,
+    values::near_invalid,
     values::plain_placement,
 ];
 

@@ -143,6 +143,23 @@ pub(super) fn plain_literals(s: &mut Shrinker) {
     }
 }
 
+/// Moves each invalid index in a short list to just outside its range.
+pub(super) fn near_invalid(s: &mut Shrinker) {
+    for (decl, domains) in s.inputs().into_iter().filter(|(_, domains)| !domains.is_empty()) {
+        let Some(Fill::Integers { values }) = s.best.tensors[&decl.name].fill.clone() else { continue };
+        let listed = values.iter().zip(domains.iter().cycle()).enumerate().take(MAX_SPELT_OUT as usize);
+        for (at, (&value, domain)) in listed.filter(|(_, (value, domain))| !domain.valid.contains(value)) {
+            lower_int(s, value, domain, |s, value| {
+                s.with_tensor(&decl.name, |tensor| {
+                    let Some(Fill::Integers { values }) = &tensor.fill else { return None };
+                    let values = [&values[..at], &[value], &values[at + 1..]].concat().into();
+                    Some(Tensor { fill: Some(Fill::Integers { values }), ..tensor.clone() })
+                })
+            });
+        }
+    }
+}
+
 pub(super) fn plain_placement(s: &mut Shrinker) {
     let mut case = s.best.clone();
     case.placement = Placement { flush: case.placement.flush, ..Placement::default() };

@@ -180,6 +180,16 @@ KERNEL(masks_off_a_load) {
     y[0] = best;
 }
 
+// A thread past the end loads the last element while its owner stores it, and drops the value.
+KERNEL(drops_a_racing_load) {
+    const int i = number(), clamped = min(i, n - 1);
+    __shared__ float tile[64];
+    float value;
+    if (i < n) tile[threadIdx.x] = x[i];
+    asm volatile("ld.f32 %0, [%1];" : "=f"(value) : "l"(&tile[clamped % 64]) : "memory");
+    if (i < n) y[i] = value;
+}
+
 KERNEL(returns_before_barrier) {
     __shared__ float tile[64];
     if (number() >= n) return;

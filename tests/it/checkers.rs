@@ -41,6 +41,7 @@ fn a_barrier_that_some_threads_skip() {
 #[test]
 fn harmless_idioms_are_no_finding() {
     stays_clean(&project("stores_same_value", COPY), EMULATOR);
+    stays_clean(&project("drops_a_racing_load", COPY), EMULATOR);
     stays_clean(&project("returns_before_barrier", COPY), EMULATOR);
     let project = project("masks_off_a_load", MAX);
     stays_clean(project.write("kernel.toml", project.read("kernel.toml").replace("4096", "63")), EMULATOR);

@@ -57,13 +57,16 @@ fn killed_workers_are_no_finding(device: &str) {
 fn signalled(device: &str, signal: Signal) -> Ran {
     let project = Project::new();
     let campaign = start(&project, &format!("fuzz {BUGGY} softmax --device {device} --time 10m --max-memory 1GiB"));
-    wait_for("a finding", || !project.files("corpus").is_empty());
+    wait_for("a finding", || project.files("corpus").iter().any(|file| file.ends_with(".json")));
     kill_process(Pid::from_child(&campaign), signal).unwrap();
     let ran = finish(campaign);
     wait_for("the workers to end", || processes(&project).is_empty());
 
-    let files = project.files("corpus");
-    assert!(files.iter().all(|file| file.starts_with("corpus/farthest_points/") && file.ends_with(".json")));
+    // A kill in the instant before a rename leaves a file under its hidden name, but a whole one.
+    let mut files = project.files("corpus");
+    files.iter().for_each(|file| drop(serde_json::from_str::<serde_json::Value>(&project.read(file)).unwrap()));
+    files.retain(|file| file.ends_with(".json") || signal != Signal::KILL);
+    assert!(files.iter().all(|file| file.starts_with("corpus/farthest_points/")), "{files:?}");
     let replayed = project.run(&format!("replay --device {device} --json")).exits(1);
     assert_eq!(replayed.findings().len(), files.len());
     ran

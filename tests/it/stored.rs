@@ -48,7 +48,11 @@ fn an_edited_source_makes_its_ptx_stale() {
 #[test]
 fn files_of_every_format_still_replay() {
     let files: Vec<_> = walkdir::WalkDir::new(repository("tests/fixtures")).into_iter().flatten().collect();
-    let files: Vec<_> = files.iter().map(|entry| entry.path()).filter(|path| path.is_file()).collect();
+    let files: Vec<_> = files
+        .iter()
+        .map(|entry| entry.path())
+        .filter(|path| path.is_file() && path.to_string_lossy().contains("/format-"))
+        .collect();
     assert!(files.len() >= 4);
     for file in files {
         let (project, text) = (Project::new(), std::fs::read_to_string(file).unwrap());
