@@ -173,21 +173,21 @@ impl<'a, 'b> Triage<'a, 'b> {
         foreseen.or_else(|| Some(self.check(case, guards).ok()?.verdict))
     }
 
-    /// On a GPU one overflow can show as a fault at one size and as a wrong value at the next.
-    fn is_same_bug(&self, symptom: &Failure, other: &Failure, case: &Case) -> bool {
+    /// One bug can show in different ways as `original` shrinks to `case`. The emulator samples a
+    /// large case, so it places a GPU's failure only at some sizes, and meets a stray index at
+    /// whichever line a sampled block uses it first.
+    fn is_same_bug(&self, symptom: &Failure, other: &Failure, case: &Case, original: &Case) -> bool {
         let is_stray = |failure: &Failure| matches!(failure.kind, Kind::OutOfBounds | Kind::Mismatch | Kind::Unwritten);
-        // The emulator can place a GPU's failure only at sizes that it runs enough of.
-        let may_drift = self.oracle.backend.is_gpu()
-            && match (symptom.sites.is_empty(), other.sites.is_empty()) {
-                (true, false) => true,
-                (false, false) => false,
-                (_, true) => self.target.largest_buffer(case) > 1 << 16,
-            };
-        symptom.resembles(other)
-            || (may_drift
-                && is_stray(symptom)
-                && is_stray(other)
-                && !self.known.iter().any(|known| known.resembles(other)))
+        let (is_gpu, is_large) = (self.oracle.backend.is_gpu(), self.target.largest_buffer(case) > 1 << 16);
+        let may_drift = match (symptom.sites.first(), other.sites.first()) {
+            (None, Some(_)) => is_gpu || is_large,
+            (Some(ours), Some(theirs)) => is_large && ours.kernel == theirs.kernel,
+            (_, None) => is_gpu && is_large,
+        };
+        // A finding that is known already can account for a large case only by showing in a part of it.
+        let is_part = is_large && case.dims.iter().all(|(name, n)| *n <= original.dims[name]);
+        let would_hide = !is_part && self.known.iter().any(|known| known.resembles(other));
+        symptom.resembles(other) || (may_drift && is_stray(symptom) && is_stray(other) && !would_hide)
     }
 
     fn shrink(&mut self, bench: Bench, case: Case, symptom: Failure) -> (Case, Failure, Explanation) {
@@ -204,7 +204,7 @@ impl<'a, 'b> Triage<'a, 'b> {
                 return Probe::Stop;
             }
             match self.probe(bench, candidate) {
-                Some(Verdict::Fail(other)) if self.is_same_bug(&last_seen, &other, candidate) => {
+                Some(Verdict::Fail(other)) if self.is_same_bug(&last_seen, &other, candidate, &case) => {
                     // What is known of the symptom only grows, or it could drift by way of a vague one.
                     if !explaining.get()
                         && (other.buffer.is_some(), other.sites.len())
@@ -222,7 +222,7 @@ impl<'a, 'b> Triage<'a, 'b> {
                 _ => Probe::Other,
             }
         };
-        let mut shrinker = Shrinker::new(&target.space, case, &mut predicate);
+        let mut shrinker = Shrinker::new(&target.space, case.clone(), &mut predicate);
         let small = shrinker.shrink().clone();
         let unfinished = shrinker.stopped();
         deadline.set(EXPLAIN_TIME + extra);

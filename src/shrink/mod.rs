@@ -42,11 +42,12 @@ pub struct Shrinker<'a> {
 }
 
 /// Cheap, sweeping passes come first, so that bisection works on what is left.
-const PASSES: [fn(&mut Shrinker); 13] = [
+const PASSES: [fn(&mut Shrinker); 14] = [
     sizes::tiny_shapes,
     values::plain_layouts,
     values::plain_dtype,
     values::plain_fills,
+    sizes::lone_size,
     sizes::floor_each,
     sizes::move_factors,
     sizes::drop_fronts,

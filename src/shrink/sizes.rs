@@ -72,6 +72,20 @@ pub(super) fn tiny_shapes(s: &mut Shrinker) {
     }
 }
 
+/// One large variable just past a boundary, and all the others at their floor. Smaller steps may
+/// never get there, since a large case that is sampled fails only at some sizes.
+pub(super) fn lone_size(s: &mut Shrinker) {
+    let (vars, raised) = (s.vars(), s.raised());
+    for boundary in BOUNDARIES.map(|boundary| boundary as i64).into_iter().filter(|&boundary| boundary > 1024) {
+        for &lone in raised.iter().filter(|&&var| vars[var] >= boundary) {
+            let wanted = |var: usize| (var, if var == lone { boundary + 1 } else { s.floor(var) });
+            if s.attempt_vars(&(0..vars.len()).rev().map(wanted).collect::<Vec<_>>()) {
+                return;
+            }
+        }
+    }
+}
+
 pub(super) fn floor_each(s: &mut Shrinker) {
     for var in s.raised().into_iter().rev() {
         s.attempt_vars(&[(var, s.floor(var))]);

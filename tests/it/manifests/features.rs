@@ -6,7 +6,10 @@ const CHECK: &str = "check m.toml --device emu --set rows=3 cols=40";
 
 #[test]
 fn a_built_in_op_checks_a_users_kernel() {
-    let target = edited("softmax", &[]).run("fuzz m.toml --device emu --cases 25 --seed 1 --json").exits(0).target();
+    let target = edited("softmax", &[])
+        .run("fuzz m.toml --device emu --cases 25 --seed 1 --max-memory 64KiB --json")
+        .exits(0)
+        .target();
     assert!(target["cases"]["passed"].as_u64() > Some(15), "{target}");
     edited("softmax", &[("256 * 4", "255 * 4")]).run(CHECK).exits(1).says("softmax.cu:5");
 }
