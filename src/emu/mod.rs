@@ -62,10 +62,15 @@ struct Kernels {
 
 impl Effort {
     /// For each launch.
-    fn allowance(self) -> Allowance {
+    fn allowance(self, plan: &Plan) -> Allowance {
+        // The value that matters in a user's dump may be anywhere, so a sample would miss it.
+        let listed = plan.buffers.iter().filter_map(|buffer| buffer.tensor.fill.as_ref()?.literal_len());
+        let listed = listed.sum::<usize>().min(crate::dump::MAX_ELEMENTS as usize);
         match self {
             Self::Quick => Allowance { instructions: 1 << 19, host_bytes: 64 << 20 },
-            Self::Thorough => Allowance { instructions: 1 << 25, host_bytes: 384 << 20 },
+            Self::Thorough => {
+                Allowance { instructions: (1 << 25) + 4 * listed as u32, host_bytes: (384 << 20) + 64 * listed }
+            }
         }
     }
 }
@@ -147,7 +152,7 @@ impl Kernels {
                 time: 0,
                 activity: machine::Activity::default(),
             };
-            let ended = match machine.run_grid(effort.allowance()) {
+            let ended = match machine.run_grid(effort.allowance(plan)) {
                 Ok(ended) => ended,
                 Err(Stop::Short(why)) => Some(why),
                 Err(Stop::Fail(failure)) => return Ok((case, Run::Failed(*failure))),
