@@ -34,3 +34,7 @@ __global__ void softmax_rows(float* y, const float* x, long long rows, long long
         for (long long col = threadIdx.x; col < cols; col += THREADS) out[col] = expf(in[col] - peak) / sum;
     }
 }
+
+void softmax(float* y, const float* x, long long rows, long long cols) {
+    softmax_rows<<<rows < 65536 ? rows : 65536, THREADS>>>(y, x, rows, cols);
+}

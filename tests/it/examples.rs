@@ -1,1 +1,111 @@
-//! The walk-through and the manifests in `examples/`.
+//! The walk-through, and the manifests and reports for candle.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::common::{Project, Ran, repository};
+
+impl Project {
+    /// Copies a folder of the repository to `to`.
+    fn copy(&self, folder: &str, to: &str) -> &Self {
+        let folder = repository(folder);
+        let entries = walkdir::WalkDir::new(&folder).into_iter().map(Result::unwrap);
+        for file in entries.filter(|entry| entry.file_type().is_file()) {
+            let name = format!("{to}/{}", file.path().strip_prefix(&folder).unwrap().display());
+            self.write(&name, std::fs::read(file.path()).unwrap());
+        }
+        self
+    }
+
+    fn shell(&self, line: &str) -> Ran {
+        Command::new("sh").args(["-c", line]).current_dir(self.path("")).output().unwrap().into()
+    }
+}
+
+#[test]
+#[ignore = "needs nvcc"]
+fn nvcc_the_walkthrough_goes_as_its_readme_says() {
+    let project = Project::new();
+    let readme = project.copy("examples/walkthrough", ".").read("README.md");
+    let sessions = readme.split("```console").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let mut statuses = Vec::new();
+    for step in sessions.flat_map(|session| session.split("\n$ ").skip(1)) {
+        let mut lines = step.lines();
+        let command = lines.next().unwrap();
+        let ran = command.strip_prefix("warpfuzz ").map_or_else(|| project.shell(command), |args| project.run(args));
+        statuses.push(lines.fold(ran, Ran::says).status);
+    }
+    assert_eq!(statuses, [0, 1, 1, 0, 0, 0], "init, fuzz, replay, patch, replay, fuzz");
+}
+
+/// The folder of `reports/candle` that explains a finding, if one does.
+fn reported_defect(manifest: &str, finding: &Value) -> Option<&'static str> {
+    let dim = |name: &str| finding["dims"][name].as_u64().unwrap();
+    let says = |text: &str| finding["explanation"].to_string().contains(text);
+    Some(match (manifest, finding["kind"].as_str().unwrap()) {
+        ("index_select", "launch") if dim("outer") * dim("count") * dim("inner") == 0 => "empty-launch",
+        ("index_select", _) if says("`index` sliced") || says("`index` broadcast") => "strided-indices",
+        ("gather", "mismatch") if dim("index_inner") < dim("inner") => "gather-narrow-index",
+        ("rope", "mismatch") if dim("batch") > 1 && dim("table_length") > dim("length") => "rope-long-table",
+        // Only a defect that needs certain values can be the cancellation.
+        ("layer_norm", "mismatch") if !says("values") => "layer-norm-variance",
+        ("argsort", "launch") if dim("cols") > 8192 => "sort-row-length",
+        _ => return None,
+    })
+}
+
+fn targets(ran: &Ran) -> Vec<Value> {
+    assert_eq!(ran.json()["errors"], Value::Array(Vec::new()));
+    ran.json()["targets"].as_array().unwrap().clone()
+}
+
+fn findings(target: &Value) -> &[Value] {
+    target["findings"].as_array().unwrap()
+}
+
+/// The defects that need 2^31 elements take long to shrink, so the campaign leaves them to the replay.
+fn small_cases_show_only_reported_defects(project: &Project) {
+    let manifests: Vec<_> = project.files("examples/candle").into_iter().filter(|f| f.ends_with(".toml")).collect();
+    let flags = "--device emu --cases 40 --seed 1 --max-memory 256KiB --json";
+    let targets = targets(&project.run(&format!("fuzz {} {flags}", manifests.join(" "))).exits(1));
+    assert_eq!(targets.len(), 18);
+
+    let mut found = BTreeSet::new();
+    for target in &targets {
+        let name = target["name"].as_str().unwrap().trim_start_matches("examples/candle/").trim_end_matches(".toml");
+        assert!(target["has_reference"] == true && target["cases"]["passed"].as_u64() >= Some(10), "{target:#}");
+        for finding in findings(target) {
+            found.insert(reported_defect(name, finding).unwrap_or_else(|| panic!("unreported in {name}: {finding:#}")));
+        }
+    }
+    // These fail in a large share of the cases, so any generator must find them.
+    for common in ["empty-launch", "strided-indices", "gather-narrow-index", "rope-long-table"] {
+        assert!(found.contains(common), "{common} is not among {found:?}");
+    }
+}
+
+fn every_reported_case_still_fails(project: &Project) {
+    let saved_kind = |file: String| {
+        let saved: Value = serde_json::from_str(&project.read(&file)).unwrap();
+        (Value::from(file).to_string(), saved["finding"]["kind"].to_string())
+    };
+    let files = project.files("reports/candle").into_iter().filter(|file| file.ends_with(".json"));
+    let saved: BTreeSet<_> = files.map(saved_kind).collect();
+
+    let targets = targets(&project.run("replay reports/candle --device emu --max-memory 18GiB --json").exits(1));
+    let seen = targets.iter().flat_map(findings).map(|f| (f["file"].to_string(), f["kind"].to_string()));
+    assert_eq!(seen.collect::<BTreeSet<_>>(), saved);
+}
+
+/// One test, so that the sources are fetched and compiled once.
+#[test]
+#[ignore = "needs nvcc, NumPy and the crate registry"]
+fn nvcc_numpy_candle_has_exactly_the_reported_defects() {
+    let project = Project::new();
+    project.copy("examples/candle", "examples/candle").copy("reports/candle", "reports/candle");
+    project.shell("bash examples/candle/fetch.sh").exits(0);
+    small_cases_show_only_reported_defects(&project);
+    every_reported_case_still_fails(&project);
+}
