@@ -60,6 +60,12 @@ fn calls_without_end_are_unsupported() {
 }
 
 #[test]
+fn many_branches_through_one_long_table_are_unsupported() {
+    let code = format!("T: .branchtargets L{}; L: {}", ", L".repeat(100_000), "brx.idx %r0, T;".repeat(20_000));
+    assert_eq!(lacks("", &code), ["a kernel of this size"]);
+}
+
+#[test]
 fn variables_may_point_at_each_other_but_not_be_vast() {
     let link = |i: usize| format!(".global .u64 v{} = generic(v{i});\n", i + 1);
     let chain = ".global .u64 v0;".to_owned() + &(0..4000).map(link).collect::<String>();

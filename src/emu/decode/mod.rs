@@ -41,6 +41,8 @@ struct Decoder<'a> {
     /// The functions inlined so far, with their sizes. Each adds [`GROWTH`] times its size to the budget.
     sizes: HashMap<usize, usize>,
     budget: usize,
+    /// The size of all that has been inlined.
+    inlined: usize,
     /// The functions being inlined, the innermost last.
     stack: Vec<usize>,
     guard: Option<(Reg, bool)>,
@@ -79,6 +81,7 @@ fn program(module: &Module, entry: usize, globals: &mut IndexMap<usize, Global>)
         registers: FxHashMap::default(),
         sizes: HashMap::new(),
         budget: 0,
+        inlined: 0,
         stack: Vec::new(),
         guard: None,
         origin: (entry as u32, 0),
@@ -119,10 +122,11 @@ impl Decoder<'_> {
             self.budget += GROWTH * size;
             size
         });
-        if self.stack.len() > MAX_CALL_DEPTH || self.program.code.len() + body.len() > MAX_CODE {
+        if self.stack.len() > MAX_CALL_DEPTH || self.inlined + size > MAX_CODE {
             return None;
         }
         self.budget = self.budget.checked_sub(size)?;
+        self.inlined += size;
         self.stack.push(index);
         // Branches first hold positions in `body`, since those in the code are not yet known.
         let (mut starts, mut branches) = (Vec::with_capacity(body.len() + 1), Vec::new());
