@@ -5,6 +5,7 @@
 use std::env::var;
 use std::fmt;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use libfuzzer_sys::arbitrary::{Arbitrary, Result, Unstructured};
 use warpfuzz::{Case, Config, Fuzzer};
@@ -37,8 +38,18 @@ impl fmt::Debug for Input {
     }
 }
 
-libfuzzer_sys::fuzz_target!(|input: Input| match FUZZER.fuzz_one(&input.0) {
-    Ok(()) => {}
-    Err(finding) if finding.is_finding() => panic!("\n{finding}"),
-    Err(error) => give_up(error),
+/// To measure what the kernels' coverage is worth, libFuzzer can be left without it.
+static IS_BLIND: LazyLock<bool> = LazyLock::new(|| var("WARPFUZZ_BLIND").is_ok());
+static RUNS: AtomicU64 = AtomicU64::new(1);
+
+libfuzzer_sys::fuzz_target!(|input: Input| {
+    match if *IS_BLIND { FUZZER.check(&input.0) } else { FUZZER.fuzz_one(&input.0) } {
+        Ok(()) => {}
+        Err(finding) if finding.is_finding() => panic!("\n{finding}"),
+        Err(error) => give_up(error),
+    }
+    let runs = RUNS.fetch_add(1, Ordering::Relaxed);
+    if runs >= 1024 && runs.is_power_of_two() {
+        eprintln!("{}", FUZZER.summary());
+    }
 });

@@ -7,7 +7,7 @@ use std::fmt;
 use std::hash::BuildHasher;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::Instant;
 
 use arbitrary::Unstructured;
 use ndarray::ArrayD;
@@ -37,6 +37,7 @@ pub struct Fuzzer {
     targets: Vec<Arc<Target>>,
     backend: &'static Backend,
     corpus: PathBuf,
+    start: Instant,
     bench: Mutex<Bench>,
 }
 
@@ -44,6 +45,7 @@ struct Bench {
     oracle: Oracle<'static>,
     /// For each target: its failures so far, and whether one of them faulted the GPU.
     history: Vec<(Symptoms, bool)>,
+    summary: Summary,
 }
 
 /// One input to one target. `Debug` shows all of it.
@@ -100,9 +102,9 @@ impl Config {
         let targets = target::find_all(&self.targets, &backend.tools)?;
         // The oracle borrows it, and it is small.
         let backend = Box::leak(Box::new(backend));
-        let bench =
-            Bench { oracle: Oracle::new(backend), history: targets.iter().map(|_| Default::default()).collect() };
-        Ok(Fuzzer { targets, backend, corpus: self.corpus, bench: Mutex::new(bench) })
+        let history = targets.iter().map(|_| Default::default()).collect();
+        let bench = Bench { oracle: Oracle::new(backend), history, summary: Summary::new(&targets) };
+        Ok(Fuzzer { targets, backend, corpus: self.corpus, start: Instant::now(), bench: Mutex::new(bench) })
     }
 }
 
@@ -141,13 +143,20 @@ impl Fuzzer {
         }
         let Verdict::Fail(failure) = answer.verdict else { return Ok(()) };
         let lead = Lead { case: case.case.clone(), failure: *failure, effort: Effort::Quick, emulated: false };
-        let Bench { oracle, history } = &mut *bench;
-        match history[index].0.investigate(oracle, &case.target, lead, &self.corpus, &|_| {})? {
-            Conclusion::Found(finding, _) if finding.saved.known.is_none() => {
-                Err(Error { text: diagnostic::plain(&diagnostic::finding(&case.target, &finding)), is_finding: true })
-            }
-            _ => Ok(()),
-        }
+        let Bench { oracle, history, summary } = &mut *bench;
+        let conclusion = history[index].0.investigate(oracle, &case.target, lead, &self.corpus, &|_| {})?;
+        let Conclusion::Found(finding, _) = conclusion else { return Ok(()) };
+        let (text, is_new) =
+            (diagnostic::plain(&diagnostic::finding(&case.target, &finding)), finding.saved.known.is_none());
+        summary.targets[index].findings.push(*finding);
+        if is_new { Err(Error { text, is_finding: true }) } else { Ok(()) }
+    }
+
+    /// A table of what [`Self::check`] and [`Self::fuzz_one`] have passed, checked in part and
+    /// skipped so far, with the kernels' branches that they reached.
+    pub fn summary(&self) -> String {
+        let bench = self.bench.lock().unwrap_or_else(PoisonError::into_inner);
+        report::table(&Document::new(&bench.summary, Some(self.backend), self.start.elapsed()))
     }
 
     /// Runs `cases` cases of each target, as `warpfuzz fuzz --cases N --seed S` does.
@@ -169,11 +178,16 @@ impl Fuzzer {
         let guards = if bench.history[index].1 { Guards::Sink } else { Guards::Unmapped };
         let answer = bench.oracle.check(&case.target, &case.case, guards, Effort::Quick)?;
         bench.history[index].1 |= answer.faults > 0;
+        let counts = &mut bench.summary.targets[index];
+        counts.count(&case.case, &answer.verdict, self.backend.guards(guards));
+        if let Some(reached) = &answer.reached {
+            counts.covered.add(reached);
+        }
         Ok((bench, index, answer))
     }
 
     fn conclude(&self, summary: &Summary) -> Result<(), Error> {
-        let document = Document::new(summary, Some(self.backend), Duration::ZERO);
+        let document = Document::new(summary, Some(self.backend), self.start.elapsed());
         let findings = document.findings().map(|(_, finding)| finding.diagnostic.clone());
         let text = findings.chain(report::problems(&document)).chain([report::table(&document)]);
         match document.exit_status() {
