@@ -10,5 +10,6 @@ mod known_bugs;
 mod library;
 mod manifests;
 mod mishaps;
+mod readme;
 mod reports;
 mod stored;
