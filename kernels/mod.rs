@@ -1,12 +1,45 @@
 //! The registry of built-in ops and targets. Each folder beside this file holds all of one op.
 
+mod argmax;
+mod attention;
+mod avg_pool2d;
+mod ball_query;
+mod batch_norm;
+mod binary;
+mod conv2d;
+mod conv3d;
 mod conv_transpose3d;
+mod cross_entropy;
+mod cumsum;
+mod embedding_backward;
 mod farthest_points;
+mod gather;
+mod gelu;
 mod index_select;
+mod layer_norm;
+mod matmul;
 mod max_pool1d;
 mod max_pool1d_backward;
+mod max_pool2d;
+mod relu;
+mod rms_norm;
+mod scatter_add;
+mod silu;
 mod softmax;
 mod sparse_kernel_map;
+mod strided_copy;
+mod sum;
+mod top_k;
+
+// What several references share.
+mod exponentials;
+mod moments;
+mod ranking;
+mod sliding;
+
+#[cfg(test)]
+#[path = "../tests/torch/agreement.rs"]
+mod agreement;
 
 use crate::error::{Source, unknown};
 use crate::op::{Op, Reference};
@@ -40,25 +73,48 @@ macro_rules! builtin {
     };
 }
 
-macro_rules! op {
-    ($name:ident) => {
-        BuiltinOp {
+macro_rules! ops {
+    ($($name:ident)*) => {
+        &[$(BuiltinOp {
             declaration: include_str!(concat!(stringify!($name), "/op.toml")),
             reference: $name::REFERENCE,
             kernel: builtin!(stringify!($name), stringify!($name), stringify!($name)),
-        }
+        }),*]
     };
 }
 
-pub static OPS: &[BuiltinOp] = &[
-    op!(conv_transpose3d),
-    op!(farthest_points),
-    op!(index_select),
-    op!(max_pool1d),
-    op!(max_pool1d_backward),
-    op!(softmax),
-    op!(sparse_kernel_map),
-];
+pub static OPS: &[BuiltinOp] = ops! {
+    argmax
+    attention
+    avg_pool2d
+    ball_query
+    batch_norm
+    binary
+    conv2d
+    conv3d
+    conv_transpose3d
+    cross_entropy
+    cumsum
+    embedding_backward
+    farthest_points
+    gather
+    gelu
+    index_select
+    layer_norm
+    matmul
+    max_pool1d
+    max_pool1d_backward
+    max_pool2d
+    relu
+    rms_norm
+    scatter_add
+    silu
+    softmax
+    sparse_kernel_map
+    strided_copy
+    sum
+    top_k
+};
 
 pub static KNOWN_BUGS: &[Builtin] = &[
     builtin!("known-bugs/conv-transpose3d-int32", "fold_int32"),
@@ -68,8 +124,14 @@ pub static KNOWN_BUGS: &[Builtin] = &[
     builtin!("known-bugs/sparse-kernel-map-key32", "map_key32"),
 ];
 
-static HEADERS: &[(&str, &str)] =
-    &[("common.cuh", include_str!("common.cuh")), ("pool.cuh", include_str!("max_pool1d/pool.cuh"))];
+static HEADERS: &[(&str, &str)] = &[
+    ("common.cuh", include_str!("common.cuh")),
+    ("elementwise.cuh", include_str!("elementwise.cuh")),
+    ("reduce.cuh", include_str!("reduce.cuh")),
+    ("sliding.cuh", include_str!("sliding.cuh")),
+    ("totals.cuh", include_str!("totals.cuh")),
+    ("pool.cuh", include_str!("max_pool1d/pool.cuh")),
+];
 
 pub fn all() -> impl Iterator<Item = &'static Builtin> {
     OPS.iter().map(|op| &op.kernel).chain(KNOWN_BUGS)

@@ -77,6 +77,19 @@ pub struct Failure {
     /// The first few wrong elements, which an exported reproducer checks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub elements: Vec<WrongElement>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub map: Option<WrongMap>,
+}
+
+/// Where the wrong elements of an output lie. The cells split the rows and the columns evenly.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WrongMap {
+    /// The product of the leading axes.
+    pub rows: u64,
+    /// The last axis.
+    pub cols: u64,
+    /// Up to 16 lines of up to 32 cells: `.` is right, `x` holds a wrong element, `?` was not compared.
+    pub cells: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,7 +108,15 @@ pub type OutputBits = Vec<(String, Vec<u64>)>;
 
 impl Failure {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), buffer: None, sites: Vec::new(), notes: Vec::new(), elements: Vec::new() }
+        Self {
+            kind,
+            message: message.into(),
+            buffer: None,
+            sites: Vec::new(),
+            notes: Vec::new(),
+            elements: Vec::new(),
+            map: None,
+        }
     }
 
     pub fn of(self, buffer: &str) -> Self {

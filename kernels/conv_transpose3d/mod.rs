@@ -2,25 +2,13 @@ use std::ops::Range;
 
 use ndarray::{Array1, Array2, Zip};
 
-use crate::op::{Expected, Inputs, Reference, Window};
+use super::sliding::Axis;
+use crate::op::{Expected, Inputs, Reference, Sum, Window};
 
 pub const REFERENCE: Reference = Reference::Windows(conv_transpose3d);
 
-struct Axis {
-    extent: i64,
-    kernel: i64,
-    stride: i64,
-    dilation: i64,
-    padding: i64,
-}
-
+/// A transposed convolution slides over its output.
 impl Axis {
-    fn new(inputs: &Inputs, dim: &str, [kernel, stride, dilation, padding]: [&str; 4]) -> Self {
-        let [extent, kernel, stride, dilation, padding] =
-            [dim, kernel, stride, dilation, padding].map(|name| inputs.get(name));
-        Self { extent, kernel, stride, dilation, padding }
-    }
-
     /// The output position to which `tap` carries `input`.
     fn target(&self, input: u64, tap: u64) -> i64 {
         input as i64 * self.stride - self.padding + tap as i64 * self.dilation
@@ -43,9 +31,8 @@ impl Axis {
 
 fn conv_transpose3d(inputs: &Inputs, window: &Window) -> Array1<Expected> {
     let (x, weight) = (inputs.tensor("x"), inputs.tensor("weight"));
-    let depth = Axis::new(inputs, "depth", ["kernel_d", "stride_d", "dilation_d", "padding_d"]);
-    let height = Axis::new(inputs, "height", ["kernel_h", "stride_h", "dilation_h", "padding_h"]);
-    let width = Axis::new(inputs, "width", ["kernel_w", "stride_w", "dilation_w", "padding_w"]);
+    let [depth, height, width] = ["depth", "height", "width"].map(|dim| Axis::new(inputs, dim));
+    let products = inputs.products(["x", "weight"], inputs.get("in_channels") * inputs.get("taps"));
     let in_channels = inputs.get("in_channels") as u64;
 
     window.by_line(|line, outputs| {
@@ -72,13 +59,13 @@ fn conv_transpose3d(inputs: &Inputs, window: &Window) -> Array1<Expected> {
             }
         }
 
-        let mut y = Array1::from_elem(outputs.clone().count(), (0.0, 0.0, 0));
+        let mut y = Array1::<Sum>::default(outputs.clone().count());
         for ((tap, source), sum) in sums.indexed_iter() {
             let at = width.target(sources.start + source as u64, tap as u64) - outputs.start as i64;
             if let Some(y) = usize::try_from(at).ok().and_then(|at| y.get_mut(at)) {
-                *y = (y.0 + sum, y.1 + magnitudes[(tap, source)], y.2 + terms);
+                *y += Sum { value: *sum, magnitude: magnitudes[(tap, source)], terms };
             }
         }
-        y.mapv(|(sum, magnitude, terms)| inputs.sum(sum, magnitude, terms))
+        y.mapv(|sum| products.sum(sum, None))
     })
 }

@@ -10,6 +10,7 @@ fn farthest_points(inputs: &Inputs, window: &Window) -> Array1<Expected> {
     let [features, samples, start] = ["features", "samples", "start"].map(|name| inputs.get(name) as usize);
     // Either of two distances may have been rounded in the other's favour.
     let tie = 1.0 - 2.0 * (features + 3) as f64 * inputs.roundoff;
+    let underflow = 2.0 * features as f64 * inputs.tiny;
 
     window.by_line(|row, _| {
         let (n, length) = (row[0], lengths.int(row) as usize);
@@ -28,7 +29,9 @@ fn farthest_points(inputs: &Inputs, window: &Window) -> Array1<Expected> {
             });
             let farthest = (0..length).fold(0, |best, point| if nearest[point] > nearest[best] { point } else { best });
             let seen = usize::try_from(window.seen(n * samples as u64 + step as u64)).ok();
-            last = seen.filter(|&seen| seen < length && nearest[seen] >= tie * nearest[farthest]).unwrap_or(farthest);
+            last = seen
+                .filter(|&seen| seen < length && nearest[seen] >= tie * nearest[farthest] - underflow)
+                .unwrap_or(farthest);
             chosen[step] = Expected::Int(last as i64);
         }
         chosen

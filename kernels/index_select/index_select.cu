@@ -6,8 +6,9 @@ struct Sizes {
 };
 
 // An invalid index raises `rejected`. An assert would take the caller's CUDA context with it.
-extern "C" __global__ void index_select(View<float, 3> y, View<const float, 3> table, View<const i64, 1> index,
-                                        Sizes sizes, int* rejected) {
+template <typename T>
+__global__ void index_select(View<T, 3> y, View<const T, 3> table, View<const i64, 1> index, Sizes sizes,
+                             int* rejected) {
     i64 o = thread_number();
     const i64 i = take(o, sizes.inner), j = take(o, sizes.count);
     if (o >= sizes.outer) return;
@@ -19,3 +20,4 @@ extern "C" __global__ void index_select(View<float, 3> y, View<const float, 3> t
     }
     y(o, j, i) = table(o, row < 0 ? row + sizes.rows : row, i);
 }
+UP_TO_F64(index_select);

@@ -8,6 +8,6 @@ fn index_select(inputs: &Inputs, window: &Window) -> Array1<Expected> {
     let (table, index, rows) = (inputs.tensor("table"), inputs.tensor("index"), inputs.get("rows"));
     window.by_element(|at| {
         let row = index.int(&[at[1]]).rem_euclid(rows) as u64;
-        Expected::exactly(table.real(&[at[0], row, at[2]]))
+        inputs.copy_of(table.real(&[at[0], row, at[2]]))
     })
 }

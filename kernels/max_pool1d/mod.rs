@@ -37,6 +37,6 @@ fn max_pool1d(inputs: &Inputs, window: &Window) -> Array1<Expected> {
     let wants_indices = window.output == "indices";
     window.by_element(|at| {
         let (position, value) = pool.winner(at[0], at[1], at[2]);
-        if wants_indices { Expected::Int(position as i64) } else { Expected::exactly(value) }
+        if wants_indices { Expected::Int(position as i64) } else { Expected::Exact(value) }
     })
 }

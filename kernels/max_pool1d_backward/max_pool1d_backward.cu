@@ -1,9 +1,13 @@
 // The gradient of max pooling, one thread to a window. Windows may overlap, hence the atomic.
 #include "../max_pool1d/pool.cuh"
+#include "../totals.cuh"
 
-extern "C" __global__ void max_pool1d_backward(View<float, 3> grad_x, View<const float, 3> grad_y,
-                                               View<const float, 3> x, Pool pool) {
-    Winner best;
+// `totals` starts as 0.
+template <typename T>
+__global__ void max_pool1d_backward(Wide<T>* totals, View<const T, 3> grad_y, View<const T, 3> x, Pool pool) {
+    Winner<T> best;
     if (!find_winner(best, x, pool)) return;
-    atomicAdd(&grad_x(best.n, best.channel, best.position), grad_y(best.n, best.channel, best.window));
+    const i64 plane = best.n * pool.channels + best.channel;
+    atomicAdd(&totals[plane * pool.length + best.position], widen(grad_y(best.n, best.channel, best.window)));
 }
+UP_TO_F64(max_pool1d_backward);

@@ -1,7 +1,7 @@
 use ndarray::Array1;
 
 use super::max_pool1d::Pool;
-use crate::op::{Expected, Inputs, Reference, Window};
+use crate::op::{Expected, Inputs, Reference, Sum, Window};
 
 pub const REFERENCE: Reference = Reference::Windows(max_pool1d_backward);
 
@@ -9,17 +9,15 @@ fn max_pool1d_backward(inputs: &Inputs, window: &Window) -> Array1<Expected> {
     let (pool, grad_y) = (Pool::new(inputs), inputs.tensor("grad_y"));
     let (reach, windows) = (inputs.get("reach"), inputs.get("out_length"));
     window.by_line(|plane, positions| {
-        let mut grad_x = Array1::from_elem(positions.clone().count(), (0.0, 0.0, 0));
+        let mut grad_x = Array1::<Sum>::default(positions.clone().count());
         let first = (positions.start as i64 + pool.padding - reach) / pool.stride;
         let last = (positions.end as i64 + pool.padding) / pool.stride;
         for window in first.max(0) as u64..(last + 1).min(windows) as u64 {
             let (winner, _) = pool.winner(plane[0], plane[1], window);
             if positions.contains(&winner) {
-                let grad = grad_y.real(&[plane[0], plane[1], window]);
-                let total = &mut grad_x[(winner - positions.start) as usize];
-                *total = (total.0 + grad, total.1 + grad.abs(), total.2 + 1);
+                grad_x[(winner - positions.start) as usize] += grad_y.real(&[plane[0], plane[1], window]);
             }
         }
-        grad_x.mapv(|(sum, magnitude, terms)| inputs.sum(sum, magnitude, terms))
+        grad_x.mapv(|sum| inputs.sum(sum))
     })
 }

@@ -2,6 +2,7 @@
 
 mod element;
 mod numpy;
+mod pattern;
 mod whole;
 mod windows;
 
@@ -17,10 +18,14 @@ use crate::python;
 use crate::space::Space;
 use crate::target::{Buffer, Plan};
 use crate::verdict::Verdict;
-use element::Tally;
+use element::{Passed, Tally};
 
 /// The most elements in one window, and so in one row that a reference computes whole.
 pub const MAX_WINDOW: u64 = 1 << 22;
+/// This many wrong elements show their pattern, and the rest of the output is left unread.
+const ENOUGH_WRONG: u64 = 1 << 16;
+/// The cost of looking at every patch of a sparse input.
+const SPARSE_TERMS: i128 = 256;
 
 /// Elements of an output, in row-major order.
 pub struct Chunk<'a> {
@@ -61,21 +66,21 @@ impl Comparison<'_> {
     }
 
     fn inputs(&self) -> Inputs<'_> {
-        Inputs::new(self.case, self.space.schema(), self.sizes, self.space.manifest.accumulator(self.case.dtype))
+        Inputs::new(self.case, self.space.schema(), self.sizes, self.space.manifest.precision(self.case.dtype))
     }
 
     fn by_windows(&self, device: &mut dyn Readback) -> Result<Verdict> {
         let inputs = self.inputs();
-        let (mut all, mut total) = (Tally::default(), 0);
+        let mut passed = Passed::default();
         for (index, decl, buffer) in self.outputs() {
             let Some(len) = self.used(device, decl, buffer)? else { continue };
             let tally = self.check_output(device, &inputs, index, len)?;
-            if let Some(failure) = tally.failure(buffer) {
+            if let Some(failure) = tally.failure(decl, buffer) {
                 return Ok(failure.into());
             }
-            (all, total) = (all.merge(tally), total + len);
+            passed.add(&tally, len);
         }
-        Ok(all.pass(total))
+        Ok(passed.verdict())
     }
 
     /// The outputs that the target produces and that are compared, with their positions among the buffers.
@@ -101,7 +106,10 @@ impl Comparison<'_> {
         let (decl, buffer) = (&self.space.schema().tensors[index], &self.plan.buffers[index]);
         let (tensor, rule) = (&buffer.tensor, self.space.manifest.rules[index]);
         let line = tensor.layout.shape.last().map_or(1, |&n| n.max(1));
-        let terms = decl.terms.as_ref().map_or(Ok(0), |terms| terms.int(&self.sizes.0))?;
+        let mut terms = decl.terms.as_ref().map_or(Ok(0), |terms| terms.int(&self.sizes.0))?;
+        if decl.sparse_in.as_ref().is_some_and(|input| inputs.tensor(input).is_sparse()) {
+            terms = terms.min(SPARSE_TERMS);
+        }
         let (mut cost, mut row) =
             (terms.clamp(0, 1 << 40) as u64 + 12 + 128 / line, if decl.whole_rows { line } else { 1 });
         let (mut reference, mut unaffordable) = (None, false);
@@ -138,10 +146,10 @@ impl Comparison<'_> {
                 Tally::of(&window, expected.as_ref(), unknown, buffer)
             });
             tally = std::mem::take(&mut tally).merge(pieces.reduce(Tally::default, Tally::merge));
-            tally.wrong == 0
+            tally.wrong.count() < ENOUGH_WRONG
         })?;
-        if unaffordable && tally.wrong == 0 {
-            tally.checked = 0;
+        if unaffordable && tally.wrong.count() == 0 {
+            tally = Tally::default();
         }
         Ok(tally)
     }

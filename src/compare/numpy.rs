@@ -3,7 +3,7 @@
 use ndarray::Array1;
 use rayon::prelude::*;
 
-use super::{Comparison, Readback, Tally, windows};
+use super::{Comparison, Passed, Readback, Tally, windows};
 use crate::error::Result;
 use crate::manifest::Rule;
 use crate::op::{Expected, Role, TensorDecl, Window};
@@ -54,16 +54,16 @@ impl Comparison<'_> {
             Answer::Unchecked(why) => return self.without_values(device, why),
         };
 
-        let (mut all, mut total) = (Tally::default(), 0);
+        let mut passed = Passed::default();
         for (((index, decl, buffer), seen), expected) in self.outputs().zip(seen).zip(expected) {
             let Some(len) = self.used(device, decl, buffer)? else { continue };
             let tally = self.tally(index, len.min(expected.values.len() as u64), seen, &expected);
-            if let Some(failure) = tally.failure(buffer) {
+            if let Some(failure) = tally.failure(decl, buffer) {
                 return Ok(failure.into());
             }
-            (all, total) = (all.merge(tally), total + len);
+            passed.add(&tally, len);
         }
-        Ok(all.pass(total))
+        Ok(passed.verdict())
     }
 
     /// Still finds elements that were never written.
@@ -100,7 +100,7 @@ impl Comparison<'_> {
             work: self.plan.work,
             thorough,
             sizes: slots.filter(|(name, _)| !name.contains(['.', '('])).collect(),
-            roundoff: manifest.accumulator(self.case.dtype).roundoff(),
+            roundoff: manifest.precision(self.case.dtype).overall(),
             inputs: with_role(Role::Input).map(|(_, decl)| self.array(decl)).collect(),
             outputs: with_role(Role::Output).map(output).collect::<Result<_>>()?,
             data,
@@ -119,7 +119,8 @@ impl Comparison<'_> {
             *unknown |= f64::from_bits(bound).is_nan();
         }
         let element = |at: usize| match (expected.values[at], f64::from_bits(expected.bounds[at])) {
-            (value, bound) if tensor.dtype.is_float() => Expected::Real { value: f64::from_bits(value), bound },
+            (value, 0.0) if tensor.dtype.is_float() => Expected::Exact(f64::from_bits(value)),
+            (value, bound) if tensor.dtype.is_float() => Expected::within(f64::from_bits(value), bound),
             (value, _) => Expected::Int(value as i64),
         };
         let pieces = windows::split(0..len, 1).into_par_iter().map(|range| {

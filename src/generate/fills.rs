@@ -1,7 +1,10 @@
 //! The values of the inputs.
 
+use std::collections::BTreeSet;
+
 use super::Draw;
 use crate::error::Result;
+use crate::manifest::ValueClass;
 use crate::op::{Role, Sizes, TensorDecl};
 use crate::space::{BOUNDARIES, Domain, Space};
 use crate::tensor::{DType, Fill, Layout, Patch, Tensor};
@@ -21,6 +24,11 @@ pub(super) fn choose(
     let mut spoil = space.manifest.promise.invalid_indices && has_output && draw.one_in(6);
     let mut candidates =
         schema.operands().filter(|decl| decl.role == Role::Input && !decl.ranges.is_empty()).count() as u64;
+    let classes = &space.manifest.promise.values;
+    let special = (!classes.is_empty() && draw.one_in(5)).then(|| [draw.pick(classes), draw.pick(classes)]);
+    // A long sum of small integers outgrows the accumulator's whole numbers, and a sparse one does not.
+    let depth = depth(space, sizes)?;
+    let mut sparse = exact && (depth > 1 << 22 || depth > 1 << 12 && draw.one_in(2));
 
     let mut tensors = Vec::new();
     for (decl, layout) in schema.operands().zip(layouts) {
@@ -34,6 +42,13 @@ pub(super) fn choose(
                 [domain] if !decl.unique_rows => indices(space, domain, tensor.layout.span(), draw),
                 _ => rows(space, &domains, row_count(decl, &tensor.layout, &domains), draw),
             });
+            if domains.is_empty() && tensor.layout.numel() > 0 && tensor.dtype.is_float() {
+                if std::mem::take(&mut sparse) {
+                    (tensor.fill, tensor.patches) = (Some(Fill::constant(0)), spikes(&tensor.layout, draw));
+                } else if let Some(classes) = special.filter(|_| !draw.one_in(3)) {
+                    tensor.fill = Some(with_special_values(&tensor, classes, draw));
+                }
+            }
             if !domains.is_empty() && tensor.layout.numel() > 0 && !tensor.dtype.is_float() {
                 if spoil && !decl.unique_rows && draw.one_in(candidates) {
                     tensor.patches.extend(invalid(&tensor, &domains, draw));
@@ -45,6 +60,51 @@ pub(super) fn choose(
         tensors.push(tensor);
     }
     Ok(tensors)
+}
+
+/// Roughly the most input elements that go into one element of an output.
+fn depth(space: &Space, sizes: &Sizes) -> Result<u64> {
+    let with_role = |role| space.schema().operands().filter(move |decl| decl.role == role);
+    let largest = with_role(Role::Input).map(|decl| sizes.numel(decl)).max().unwrap_or(0);
+    with_role(Role::Output).try_fold(0, |most: u64, decl| {
+        let terms = decl.terms.as_ref().map(|terms| terms.int(&sizes.0)).transpose()?;
+        let terms = terms.map_or(largest / sizes.numel(decl).max(1), |terms| terms.clamp(0, 1 << 62) as u64);
+        let row = sizes.shape(decl).pop().filter(|_| decl.whole_rows);
+        Ok(most.max(terms).max(row.unwrap_or(0)))
+    })
+}
+
+/// Small integers at both ends, on both sides of the highest boundaries, and anywhere.
+fn spikes(layout: &Layout, draw: &mut Draw) -> Vec<Patch> {
+    let last = layout.numel() - 1;
+    let crossed = BOUNDARIES.iter().rev().filter(|&&boundary| (1..=last).contains(&boundary)).take(3);
+    let mut places: Vec<u64> = crossed.flat_map(|&boundary| [boundary - 1, boundary]).chain([0, last]).collect();
+    places.extend((0..4).map(|_| draw.up_to(last)));
+    let offsets: BTreeSet<u64> = places.into_iter().map(|flat| layout.offset_of_flat(flat)).collect();
+    // Of one sign, so that no two errors cancel, and with a total that even bf16 holds.
+    offsets.into_iter().map(|at| Patch { at, value: 1 + draw.up_to(15) as i64 }).collect()
+}
+
+/// The tensor's first values with some replaced. The period is a prime, so they meet every lane.
+fn with_special_values(tensor: &Tensor, classes: [ValueClass; 2], draw: &mut Draw) -> Fill {
+    let (dtype, period) = (tensor.dtype, draw.pick(&[3, 7, 13, 23]));
+    let mut bits: Vec<u64> = (0..period).map(|at| tensor.bits(at)).collect();
+    let (sign, least_normal) = (dtype.encode(-0.0), dtype.encode(dtype.normal_range().0));
+    // The tie is an ordinary number, so that its neighbour in bits is one too.
+    let tie = if dtype.decode(bits[0]).abs() > 0.01 { bits[0] } else { dtype.encode(0.3) };
+    let count = draw.pick(&[1, 2, period / 2, 3 * period]);
+    // A few of them should not miss a tensor that is shorter than the period.
+    let reach = period.min(tensor.layout.span());
+    for _ in 0..count {
+        bits[draw.up_to(reach - 1) as usize] = match draw.pick(&classes) {
+            ValueClass::Nan => dtype.encode(f64::NAN) | draw.pick(&[0, sign]),
+            ValueClass::Infinity => dtype.encode(f64::INFINITY) | draw.pick(&[sign, sign, 0]),
+            ValueClass::NegativeZero => draw.pick(&[sign, sign, 0]),
+            ValueClass::Subnormal => draw.pick(&[1, least_normal / 3, least_normal - 1]) | draw.pick(&[0, sign]),
+            ValueClass::Ties => tie + draw.pick(&[0, 0, 1]),
+        };
+    }
+    Fill::literal(dtype, bits)
 }
 
 /// The fill that `check` gives a tensor whose values the user leaves open.
@@ -185,4 +245,33 @@ fn invalid(tensor: &Tensor, domains: &[Domain], draw: &mut Draw) -> Option<Patch
         [high + 1, high + 1, low - 1, high + 2, high + 1000, i32::MAX.into(), i32::MIN.into(), high + (1 << 32)];
     let value = draw.pick(&values);
     (!valid.contains(&value) && tensor.dtype.integers().contains(&value)).then_some(Patch { at, value })
+}
+
+#[cfg(test)]
+mod tests {
+    use arbitrary::Unstructured;
+
+    use crate::generate::tests::TARGETS;
+    use crate::generate::{Limits, Scale, bytes, generate};
+    use crate::op::{Expected, Inputs, Reference, Window};
+
+    #[test]
+    fn a_sum_of_over_two_billion_terms_gets_an_exact_case_with_its_edges_set() {
+        let space = &TARGETS.iter().find(|target| target.name() == "sum").unwrap().space;
+        let limits = Limits { max_memory: 64 << 30, scale: Some(Scale::Huge) };
+        let mut cases =
+            (0..2000).map(|index| generate(space, limits, &mut Unstructured::new(&bytes(1, index))).unwrap());
+        let case = cases.find(|case| case.dims["length"] > 1 << 31 && case.tensors["x"].is_sparse()).unwrap();
+        let (x, y) = (&case.tensors["x"], &case.tensors["y"]);
+        for flat in [0, (1 << 31) - 1, 1 << 31, x.layout.numel() - 1] {
+            assert_ne!(x.bits(x.layout.offset_of_flat(flat)), 0, "{flat}");
+        }
+
+        let Some(Reference::Windows(sum)) = space.manifest.op.reference else { panic!() };
+        let sizes = space.admit(&case).unwrap();
+        let inputs = Inputs::new(&case, space.schema(), &sizes, space.manifest.precision(case.dtype));
+        let sums = sum(&inputs, &Window { output: "y", tensor: y, range: 0..y.layout.numel(), seen: &[] });
+        let total: f64 = sums.iter().map(|sum| if let Expected::Exact(value) = sum { *value } else { f64::NAN }).sum();
+        assert_eq!(total, x.patches.iter().map(|patch| patch.value as f64).sum::<f64>());
+    }
 }

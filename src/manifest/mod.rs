@@ -12,11 +12,11 @@ use toml::Spanned;
 
 use crate::error::{Result, Source};
 use crate::formula::{Form, Formula, No, Written};
-use crate::op::{Declaration, Name, Op, Reference, Role, Table, TensorText};
+use crate::op::{Declaration, Name, Op, Precision, Reference, Role, Table, TensorText};
 use crate::tensor::DType;
 
 pub use launch::{Arg, Launch};
-pub use promise::{Layouts, Promise};
+pub use promise::{Layouts, Promise, ValueClass};
 pub use rule::Rule;
 
 /// One for all dtypes, or one for each.
@@ -41,6 +41,10 @@ struct Text {
     layouts: Vec<Name>,
     #[serde(default)]
     indices: Vec<Name>,
+    #[serde(default)]
+    values: Vec<Name>,
+    #[serde(default)]
+    precision: Vec<Name>,
     #[serde(default)]
     empty: bool,
     align: Option<Spanned<u64>>,
@@ -86,7 +90,7 @@ pub struct Manifest {
     pub op: Op,
     /// The op's own constraints are the first this many. The rest are the kernel's.
     pub op_requires: usize,
-    /// What arguments such as `i32(rows)` say about the variables, in words.
+    /// What arguments such as `i32(rows)`, or the lack of one, say about the variables, in words.
     pub cast_limits: Vec<String>,
     /// For each tensor, whether some launch is given it.
     passed: Vec<bool>,
@@ -95,6 +99,8 @@ pub struct Manifest {
     pub build: Build,
     pub promise: Promise,
     accumulators: IndexMap<DType, DType>,
+    /// What `precision` declares, for every dtype.
+    shortcuts: Precision,
     /// The scratch buffer that a kernel makes non-zero to reject its input.
     pub error_flag: Option<usize>,
     /// One for each tensor.
@@ -117,6 +123,13 @@ fn accumulators(text: &Text, source: &Source) -> Result<IndexMap<DType, DType>> 
     Ok(chosen)
 }
 
+fn shortcuts(text: &Text, source: &Source) -> Result<Precision> {
+    let [tf32, fast_math, inexact] =
+        promise::chosen(&text.precision, "kind of precision", ["tf32", "fast-math", "inexact"], source)?;
+    let by_flag = text.flags.iter().any(|flag| flag.trim_start_matches('-') == "use_fast_math");
+    Ok(Precision { tf32, fast_math: fast_math || by_flag, inexact, ..DType::F32.into() })
+}
+
 impl Manifest {
     pub const MAX_BYTES: u64 = 1 << 20;
 
@@ -130,7 +143,7 @@ impl Manifest {
             Form::List(never) => match *never {},
         };
         let schema = &mut op.schema;
-        let op_requires = schema.requires.len();
+        let (op_requires, op_lets) = (schema.requires.len(), schema.lets().count());
         schema.declare_lets(&text.lets, &source)?;
         schema.declare_tensors(&text.scratch, Role::Scratch, &source)?;
         schema.declare_requires(&text.require, &source)?;
@@ -155,6 +168,7 @@ impl Manifest {
             init: vec![Init::Poison; schema.tensors.len()],
             promise: Promise::default(),
             accumulators: accumulators(&text, &source)?,
+            shortcuts: shortcuts(&text, &source)?,
             rules: vec![Rule::default(); schema.tensors.len()],
             code: text.source.clone(),
             build: Build { includes: text.includes.clone(), defines: text.defines.clone(), flags: text.flags.clone() },
@@ -164,9 +178,15 @@ impl Manifest {
         };
         let is_passed = |tensor| manifest.leaves().any(|arg| matches!(arg, Arg::Pointer(index) if *index == tensor));
         manifest.passed = (0..manifest.init.len()).map(is_passed).collect();
+        for (tensor, passed) in manifest.op.schema.tensors.iter_mut().zip(&manifest.passed) {
+            tensor.left_out = !passed;
+        }
         manifest.read_tensor_tables(&text)?;
         manifest.promise = Promise::read(&text, &manifest)?;
         manifest.narrow_vars(text.empty);
+        if matches!(text.op.get_ref(), Form::Short(_)) {
+            manifest.pin_unused_params(op_lets);
+        }
         manifest.check_outputs_passed(text.launch.span())?;
         Ok(manifest)
     }
@@ -174,6 +194,11 @@ impl Manifest {
     /// The type that the kernel sums in.
     pub fn accumulator(&self, dtype: DType) -> DType {
         self.accumulators.get(&dtype).copied().unwrap_or(if dtype == DType::F64 { dtype } else { DType::F32 })
+    }
+
+    pub fn precision(&self, dtype: DType) -> Precision {
+        let signed_zero = self.promise.values.contains(&ValueClass::NegativeZero);
+        Precision { accumulator: self.accumulator(dtype), signed_zero, ..self.shortcuts }
     }
 
     /// Every pointer and scalar that any launch passes.
@@ -238,12 +263,34 @@ impl Manifest {
         }
     }
 
+    /// A kernel cannot follow a parameter that its manifest never mentions, so that keeps its default.
+    fn pin_unused_params(&mut self, op_lets: usize) {
+        let schema = &self.op.schema;
+        let arguments = self.leaves().filter_map(|arg| match arg {
+            Arg::Scalar(_, formula) | Arg::Element(formula) => Some(formula),
+            _ => None,
+        });
+        let formulas = (arguments.chain(self.launches.iter().flat_map(Launch::controls)))
+            .chain(&schema.requires[self.op_requires..])
+            .chain(schema.lets().skip(op_lets).map(|(_, formula)| formula));
+        let mentioned: Vec<usize> = formulas.flat_map(Formula::slots).collect();
+        for (slot, var) in self.op.schema.vars.iter_mut().enumerate() {
+            if var.optional && !mentioned.contains(&slot) {
+                (var.min, var.max) = (var.default, var.default);
+                self.cast_limits.push(format!("{} == {}", var.name, var.default));
+            }
+        }
+    }
+
     fn check_outputs_passed(&self, span: std::ops::Range<usize>) -> Result<()> {
         let tensors = self.op.schema.tensors.iter().enumerate();
         let mut outputs = tensors.filter(|(_, tensor)| tensor.role == Role::Output && !tensor.optional);
         match outputs.find(|(index, _)| !self.passes(*index)) {
             Some((_, output)) => {
                 Err(self.source.error(span, format!("no launch is given the output `{}`", output.name)))
+            }
+            None if self.op.schema.operands().all(|tensor| tensor.role == Role::Input || tensor.left_out) => {
+                Err(self.source.error(span, "no launch is given any of the outputs"))
             }
             None => Ok(()),
         }

@@ -13,8 +13,28 @@ pub struct Promise {
     pub negative_indices: bool,
     /// It rejects invalid indices, by its error flag or an assert.
     pub invalid_indices: bool,
+    pub values: Vec<ValueClass>,
     /// One for each input and output.
     pub layouts: Vec<Layouts>,
+}
+
+/// Floats that a kernel gets only if it asks for them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ValueClass {
+    Nan,
+    Infinity,
+    NegativeZero,
+    Subnormal,
+    /// Equal fractions, and ones that differ in their last bit.
+    Ties,
+}
+
+impl ValueClass {
+    const ALL: [Self; 5] = [Self::Nan, Self::Infinity, Self::NegativeZero, Self::Subnormal, Self::Ties];
+
+    pub fn name(self) -> &'static str {
+        ["nan", "infinity", "negative-zero", "subnormal", "ties"][self as usize]
+    }
 }
 
 /// The layouts that one tensor may have.
@@ -59,7 +79,12 @@ impl Layouts {
 }
 
 /// Which of `known` the list names, in any letter case.
-fn chosen<const N: usize>(names: &[Name], what: &str, known: [&str; N], source: &Source) -> Result<[bool; N]> {
+pub(super) fn chosen<const N: usize>(
+    names: &[Name],
+    what: &str,
+    known: [&str; N],
+    source: &Source,
+) -> Result<[bool; N]> {
     let mut chosen = [false; N];
     for name in names {
         let spelt = name.get_ref().to_lowercase().replace('_', "-");
@@ -82,7 +107,10 @@ impl Promise {
             return Err(source.error(align.span(), "`align` must be a power of two, at most 4096"));
         }
         let align = text.align.as_ref().map_or(256, |align| *align.get_ref());
-        Ok(Self { dtypes, align, negative_indices, invalid_indices, layouts: layouts(&text.layouts, manifest)? })
+        let named = chosen(&text.values, "class of values", ValueClass::ALL.map(ValueClass::name), source)?;
+        let values = ValueClass::ALL.into_iter().filter(|&class| named[class as usize]).collect();
+        let layouts = layouts(&text.layouts, manifest)?;
+        Ok(Self { dtypes, align, negative_indices, invalid_indices, values, layouts })
     }
 }
 

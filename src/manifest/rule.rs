@@ -29,6 +29,12 @@ pub enum Rule {
     Ignore,
 }
 
+impl Tolerance {
+    fn around(self, value: f64, bound: f64) -> Expected {
+        Expected::within(value, bound + self.atol + self.rtol * value.abs())
+    }
+}
+
 impl Rule {
     pub(super) fn read(text: &Text, source: &Source) -> Result<Self> {
         const NAMED: [(&str, Rule); 3] = [("bound", Rule::Bound), ("exact", Rule::Exact), ("ignore", Rule::Ignore)];
@@ -48,10 +54,9 @@ impl Rule {
     #[inline]
     pub fn apply(self, expected: Expected) -> Expected {
         match (self, expected) {
-            (Self::Exact, Expected::Real { value, .. }) => Expected::exactly(value),
-            (Self::Looser(Tolerance { rtol, atol }), Expected::Real { value, bound }) if value.is_finite() => {
-                Expected::Real { value, bound: bound + atol + rtol * value.abs() }
-            }
+            (Self::Exact, Expected::Real { value, .. }) => Expected::Exact(value),
+            (Self::Looser(extra), Expected::Real { value, bound }) => extra.around(value, bound),
+            (Self::Looser(extra), Expected::Exact(value) | Expected::Signed(value)) => extra.around(value, 0.0),
             _ => expected,
         }
     }

@@ -59,6 +59,7 @@ pub struct TensorTable {
     #[serde(default)]
     whole_rows: bool,
     rows_used: Option<Name>,
+    sparse_in: Option<Name>,
 }
 
 impl Declaration {
@@ -92,7 +93,7 @@ impl Declaration {
                 format!("`{name}` needs `[least, greatest]`, both within 2^40")
             } else {
                 let default = i64::from(is_dim).clamp(min, max);
-                vars.push(Var { name: name.get_ref().clone(), is_dim, min, max, default });
+                vars.push(Var { name: name.get_ref().clone(), is_dim, min, max, default, optional: false });
                 continue;
             };
             return Err(source.error(name.span(), problem));
@@ -102,7 +103,7 @@ impl Declaration {
                 let known = vars.iter().map(|var| &var.name);
                 return Err(source.error(name.span(), unknown("dim or param", name.get_ref(), known)));
             };
-            var.default = value;
+            (var.default, var.optional) = (value, !var.is_dim);
         }
         Ok(vars)
     }
@@ -177,7 +178,7 @@ impl Schema {
             }
             let formula = |written: &Written| Formula::written(written, source, &self.scope);
             let range = |[low, high]: &[Written; 2]| Ok([formula(low)?, formula(high)?]);
-            let count = table.rows_used.as_ref().map(|count| self.find_tensor(count, source)).transpose()?;
+            let known = |name: &Name| self.find_tensor(name, source).map(|index| self.tensors[index].name.clone());
             let tensor = TensorDecl {
                 name: name.get_ref().clone(),
                 role,
@@ -189,7 +190,9 @@ impl Schema {
                 optional: table.optional,
                 terms: table.terms.as_ref().map(formula).transpose()?,
                 whole_rows: table.whole_rows,
-                rows_used: count.map(|count| self.tensors[count].name.clone()),
+                rows_used: table.rows_used.as_ref().map(known).transpose()?,
+                sparse_in: table.sparse_in.as_ref().map(known).transpose()?,
+                left_out: false,
                 slot: 0,
             };
             let columns = table.column_ranges.len() as i128;

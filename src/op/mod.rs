@@ -2,6 +2,9 @@
 //! shrinker, because those are written once over the declaration.
 
 mod declare;
+mod expected;
+mod inputs;
+mod precision;
 mod reference;
 mod schema;
 
@@ -10,7 +13,10 @@ use std::sync::Arc;
 use crate::error::{Result, Source};
 
 pub use declare::{Declaration, Name, Table, TensorText, misspelling};
-pub use reference::{Expected, Inputs, Outputs, PythonFunction, Reference, Window, Wrong};
+pub use expected::Expected;
+pub use inputs::Inputs;
+pub use precision::{Precision, Sum};
+pub use reference::{Outputs, PythonFunction, Reference, Window, Wrong};
 pub use schema::{Invalid, Role, Schema, Sizes, TensorDecl};
 
 #[derive(Clone, Debug)]

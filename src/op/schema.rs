@@ -15,6 +15,8 @@ pub struct Var {
     pub max: i64,
     /// What `check` takes when the variable is not set.
     pub default: i64,
+    /// A parameter with a declared default, which many kernels do not have.
+    pub optional: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,10 +38,14 @@ pub struct TensorDecl {
     /// Negative indices count from the end.
     pub wraps: bool,
     pub unique_rows: bool,
-    /// A kernel need not produce this output.
+    /// A kernel need not produce this output, or take this input.
     pub optional: bool,
+    /// No launch of the manifest is given it.
+    pub left_out: bool,
     /// The reference's cost for one element.
     pub terms: Option<Formula>,
+    /// The input whose zeros cost the reference nothing when it is sparse.
+    pub sparse_in: Option<String>,
     /// The reference computes whole rows only.
     pub whole_rows: bool,
     /// The output that says how many of this one's rows are meant.

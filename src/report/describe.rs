@@ -91,6 +91,9 @@ pub fn list_one(target: &Target) -> (String, Value) {
         (promise.invalid_indices, "invalid indices, which it must reject"),
     ];
     extras.iter().filter(|(promised, _)| *promised).for_each(|(_, what)| add("also takes", (*what).into()));
+    if !promise.values.is_empty() {
+        add("also takes", format!("these values: {}", joined(promise.values.iter().map(|class| class.name()))));
+    }
     let parts = [target.name(), &manifest.op.about, &columns(&rows, 2).join("\n")].map(String::from);
     (parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n"), json!([as_json(target)]))
 }

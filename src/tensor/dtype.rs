@@ -50,6 +50,7 @@ impl DType {
     }
 
     /// The largest relative error of one rounding.
+    #[inline]
     pub fn roundoff(self) -> f64 {
         match self {
             F16 => 2f64.powi(-11),
@@ -61,12 +62,24 @@ impl DType {
     }
 
     /// The largest absolute error that underflow causes. GPUs may flush f32 subnormals to zero.
+    #[inline]
     pub fn underflow(self) -> f64 {
         match self {
             F16 => 2f64.powi(-24),
             Bf16 | F32 => f32::MIN_POSITIVE.into(),
             F64 => f64::MIN_POSITIVE,
             _ => 0.0,
+        }
+    }
+
+    /// The least normal number and the greatest finite one.
+    #[inline]
+    pub fn normal_range(self) -> (f64, f64) {
+        match self {
+            F16 => (f16::MIN_POSITIVE.to_f64_const(), f16::MAX.to_f64_const()),
+            Bf16 => (bf16::MIN_POSITIVE.to_f64_const(), bf16::MAX.to_f64_const()),
+            F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into()),
+            _ => (f64::MIN_POSITIVE, f64::MAX),
         }
     }
 

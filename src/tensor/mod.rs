@@ -5,6 +5,7 @@ mod fill;
 mod layout;
 mod poison;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ndarray::Array1;
@@ -72,6 +73,36 @@ impl Tensor {
         let start = self.layout.offset_of(outer);
         let stride = self.layout.strides.last().copied().unwrap_or(0);
         range.map(|i| self.dtype.decode(self.bits(start + i * stride))).collect()
+    }
+
+    /// Whether it is zero except for its patches, each of which is one element.
+    pub fn is_sparse(&self) -> bool {
+        matches!(&self.fill, Some(Fill::Integers { values }) if **values == [0])
+            && self.layout.stored() == self.layout.numel()
+    }
+
+    /// For a sparse tensor, the only positions along `axis` where it may be other than zero.
+    pub fn support(&self, axis: usize) -> Option<BTreeSet<u64>> {
+        let positions = self.patches.iter().filter_map(|patch| Some(self.layout.index_at(patch.at)?[axis]));
+        self.is_sparse().then(|| positions.collect())
+    }
+
+    /// No element is larger than this in magnitude. It is infinite if one may be NaN.
+    pub fn peak(&self) -> f64 {
+        let greatest = |values: &mut dyn Iterator<Item = f64>| {
+            values.fold(0.0, |peak: f64, value| if value.is_nan() { f64::INFINITY } else { peak.max(value.abs()) })
+        };
+        let of_fill = match &self.fill {
+            None => 0.0,
+            Some(Fill::Real { center, exponent, .. }) => {
+                (f64::from(*center).abs() + 1.0) * 2f64.powi((*exponent).into())
+            }
+            Some(Fill::Uniform { low, high, .. } | Fill::Ramp { low, high, .. }) => (*high as f64).max(-(*low as f64)),
+            Some(Fill::Integers { values }) => greatest(&mut values.iter().map(|&value| value as f64)),
+            Some(Fill::Floats { bits }) => greatest(&mut bits.iter().map(|&bits| self.dtype.decode(bits))),
+            Some(Fill::Rows { .. }) => i64::MAX as f64,
+        };
+        of_fill.max(greatest(&mut self.patches.iter().map(|patch| patch.value as f64)))
     }
 
     /// The same tensor with literal data, laid out as `layout`. `source` maps each new index to

@@ -1,4 +1,5 @@
 // BUG: the column buffer is read through a 32-bit index.
+#define ONLY_F32
 #include "../../conv_transpose3d/conv_transpose3d.cu"
 
 extern "C" __global__ void fold_int32(View<float, 5> y, const float* columns, Geometry geometry) {

@@ -1,4 +1,5 @@
 // BUG: nothing checks that an index lies within the table.
+#define ONLY_F32
 #include "../../index_select/index_select.cu"
 
 extern "C" __global__ void select_unchecked(View<float, 3> y, View<const float, 3> table, View<const i64, 1> index,

@@ -2,7 +2,7 @@
 #include "../../max_pool1d/pool.cuh"
 
 extern "C" __global__ void find_indices(i64* indices, View<const float, 3> x, Pool pool) {
-    Winner best;
+    Winner<float> best;
     if (find_winner(best, x, pool)) indices[thread_number()] = best.position;
 }
 

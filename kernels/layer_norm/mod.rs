@@ -1,0 +1,10 @@
+use ndarray::Array1;
+
+use super::moments::{Moments, normalise_rows};
+use crate::op::{Expected, Inputs, Reference, Window};
+
+pub const REFERENCE: Reference = Reference::Windows(layer_norm);
+
+fn layer_norm(inputs: &Inputs, window: &Window) -> Array1<Expected> {
+    normalise_rows(inputs, window, Moments::about_the_mean)
+}
