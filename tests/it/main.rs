@@ -10,6 +10,7 @@ mod known_bugs;
 mod library;
 mod manifests;
 mod mishaps;
+mod precision;
 mod readme;
 mod reports;
 mod stored;

@@ -15,7 +15,8 @@ fn every_command_works_and_prints_what_is_shown() {
     for block in readme.split("```").skip(1).step_by(2) {
         for args in block.lines().filter_map(arguments) {
             // The full 30 s would show no more.
-            let ran = project.run(&if args.trim() == "fuzz" { "fuzz --time 3s --seed 1".into() } else { args.to_owned() });
+            let ran =
+                project.run(&if args.trim() == "fuzz" { "fuzz --time 3s --seed 1".into() } else { args.to_owned() });
             let shown = block.lines().skip(2).filter(|_| block.starts_with("console"));
             // How many probes it takes depends on where the search starts.
             statuses.push(shown.fold(ran, |ran, line| ran.says(line.split(" lies between").next().unwrap())).status);
