@@ -78,8 +78,17 @@ fn plot(entry: &FindingEntry) -> Option<Plot<'_>> {
     })
 }
 
-fn picture(_entry: &FindingEntry) -> Option<Picture> {
-    None
+fn picture(entry: &FindingEntry) -> Option<Picture> {
+    let map = entry.saved.as_ref()?.finding.map.as_ref().filter(|map| !map.cells.is_empty())?;
+    let style = |cell: char| match cell {
+        'x' => "wrong",
+        '.' => "right",
+        _ => "unseen",
+    };
+    Some(Picture {
+        caption: format!("The output as {} by {}, its last axis across.", grouped(map.rows), grouped(map.cols)),
+        rows: map.cells.iter().map(|line| line.chars().map(style).collect()).collect(),
+    })
 }
 
 pub fn render(document: &Document) -> Result<String> {

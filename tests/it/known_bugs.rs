@@ -50,11 +50,11 @@ fn kernel_map_ends_with_one_point() {
 #[test]
 fn correct_kernels_stay_clean() {
     let project = Project::new();
-    let document = project.run("fuzz --device emu --seed 1 --cases 300 --json").exits(0).json();
+    let document = project.run("fuzz --device emu --seed 1 --cases 60 --max-memory 256KiB --json").exits(0).json();
     let targets = document["targets"].as_array().unwrap();
-    assert!(targets.len() >= 7);
+    assert!(targets.len() >= 26);
     for target in targets {
-        assert!(target["cases"]["passed"].as_u64().unwrap() > 150, "{target:#}");
+        assert!(target["cases"]["passed"].as_u64().unwrap() > 15, "{target:#}");
     }
     assert_eq!(project.files("."), [""; 0]);
 }

@@ -60,6 +60,7 @@ fn the_page_is_self_contained_and_shows_what_was_never_tried() {
     {
         assert!(page.contains(part), "no {part}");
     }
+    assert_eq!((page.matches("<rect class=\"wrong\"").count(), page.matches("<rect class=\"right\"").count()), (1, 31));
     assert!(!page.contains("src=") && !page.contains("href="));
 }
 
