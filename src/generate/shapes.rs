@@ -19,6 +19,7 @@ pub(super) fn choose(space: &Space, dtype: DType, scale: Scale, max_memory: u64,
     scatter(space, &mut walk, scale, draw);
 
     if scale == Scale::Huge && draw.one_in(6) && outgrow_grid(space, &mut walk, draw) {
+        walk.lean = true;
         widen_block(space, &mut walk, draw);
     } else if scale != Scale::Tiny && !space.quantities.is_empty() {
         let edge = Edge::choose(space, scale, draw);
@@ -94,7 +95,8 @@ fn widen_block(space: &Space, walk: &mut Walk, draw: &mut Draw) {
     let threads = draw.pick(&[64, 64, 128, 256, 1024]);
     let mut vars = block.var_list();
     draw.shuffle(&mut vars);
-    let enough = |var| Some((var, walk.solve(block, var, walk.cap(block, var)?.min(threads))?));
+    let goal = |var| walk.cap(block, var).map_or(threads, |cap| cap.min(threads));
+    let enough = |var| Some((var, walk.solve(block, var, goal(var))?));
     if let Some((var, least)) = vars.into_iter().find_map(enough).filter(|&(var, least)| least > walk.vars[var]) {
         walk.move_to(var, least - 1 + draw.magnitude(least as u64) as i64);
     }

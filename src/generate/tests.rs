@@ -94,10 +94,11 @@ fn each_axis_of_each_tensor_gets_a_stride_that_overflows() {
 #[test]
 fn a_block_of_several_warps_goes_round_its_loop_again() {
     let (target, cases) = campaign("softmax", 64 << 30, Scale::Huge);
-    assert!(cases.iter().any(|case| {
+    let loops = |case: &&Case| {
         let call = &target.plan(case, &target.space.admit(case).unwrap()).unwrap().calls[0];
         call.block[0] > 32 && i64::from(call.grid[0]) < case.dims["rows"]
-    }));
+    };
+    assert!(cases.iter().filter(loops).count() >= cases.len() / 20);
 }
 
 #[test]
