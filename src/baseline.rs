@@ -28,15 +28,16 @@ const MAX_WORK: u64 = 1 << 20;
 enum Growing {
     All,
     First,
+    Middle,
     Last,
 }
 
 /// With the most bytes in each.
 const SHAPES: [(Growing, u64); 5] = [
     (Growing::All, 16 << 10),
-    (Growing::All, 64 << 10),
     (Growing::All, 256 << 10),
     (Growing::First, 128 << 10),
+    (Growing::Middle, 128 << 10),
     (Growing::Last, 128 << 10),
 ];
 
@@ -113,6 +114,7 @@ fn round_case(space: &Space, dtype: DType, shape: usize) -> Result<Case> {
         match growing {
             Growing::All => double(&mut walk, &dims),
             Growing::First => double(&mut walk, &dims[..1]),
+            Growing::Middle => double(&mut walk, &dims[dims.len() / 2..][..1]),
             Growing::Last => double(&mut walk, &dims[dims.len() - 1..]),
         }
     }

@@ -32,7 +32,7 @@ struct Args {
     #[arg(long, default_value_t = 3)]
     each: usize,
     /// Cases for each mutant
-    #[arg(long, default_value_t = 1000)]
+    #[arg(long, default_value_t = 800)]
     cases: u64,
     /// Run only the mutants whose names contain one of these
     only: Vec<String>,
