@@ -59,11 +59,10 @@ pub fn list_one(target: &Target) -> (String, Value) {
     let mut rows: Vec<Vec<String>> =
         vec![vec!["op".into(), manifest.op.name.clone()], vec!["dims".into(), joined(dims(target))]];
     let mut add = |label: &str, text: String| rows.push(vec![label.into(), text]);
-    schema
-        .vars
-        .iter()
-        .filter(|var| !var.is_dim)
-        .for_each(|var| add("param", format!("{} from {} to {}", var.name, var.min, var.max)));
+    for var in schema.vars.iter().filter(|var| !var.is_dim) {
+        let default = if var.optional { format!("; {} by default", var.default) } else { String::new() };
+        add("param", format!("{} from {} to {}{default}", var.name, var.min, var.max));
+    }
     schema.lets().for_each(|(name, formula)| add("let", format!("{name} = {formula}")));
     for (index, tensor) in schema.tensors.iter().enumerate() {
         let dtype = tensor.dtype.map_or_else(|| joined(&promise.dtypes).replace(", ", "|"), |dtype| dtype.to_string());

@@ -85,8 +85,7 @@ def batch_norm(c: Case) -> Outputs:
 
 def binary(c: Case) -> Outputs:
     operations: list[Callable[[Tensor, Tensor], Tensor]] = [torch.add, torch.sub, torch.mul, torch.div]
-    y = operations[c.sizes["operation"]](c["a"], c["b"])
-    return {"y": y}
+    return {"y": operations[c.sizes["operation"]](c["a"], c["b"])}
 
 
 def convolution(c: Case, axes: str) -> Outputs:
@@ -163,7 +162,7 @@ def sparse_kernel_map(c: Case) -> Outputs:
     extents = torch.tensor([c.sizes[f"out_{axis}"] for axis in "xyz"])
     feeds = ((shifted % stride == 0) & (shifted >= 0) & (shifted // stride < extents)).all(1)
     fed = torch.cat([coords[source, :1], shifted // stride], 1)[feeds]
-    points = coords if stride == 1 else fed.unique(dim=0)
+    points = coords if stride == 1 else torch.unique(fed, dim=0)
     rows = {tuple(point): row for row, point in enumerate(points.tolist())}
     table = torch.full((len(points), taps), -1)
     for point, by, through in zip(fed.tolist(), source[feeds].tolist(), tap[feeds].tolist(), strict=True):
