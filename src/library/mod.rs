@@ -109,10 +109,15 @@ impl Config {
 }
 
 impl Fuzzer {
-    /// The case that the bytes stand for. Any bytes make a valid case, and fewer a plainer one.
+    /// The case that the bytes stand for. Any bytes make a valid case, and zeros the plainest.
     /// What they stand for may change with the version: saved case files do not.
     pub fn case(&self, bytes: &[u8]) -> Result<Case, Error> {
-        let mut bytes = Unstructured::new(bytes);
+        // libFuzzer keeps its inputs to a few bytes for a long time, so the first four also seed
+        // the choices that the input does not reach.
+        let seed = bytes.iter().take(4).fold(0, |seed, &byte| seed << 8 | u64::from(byte));
+        let all: Vec<u8> =
+            bytes.iter().copied().chain(generate::bytes(seed, 0).into_iter().skip(bytes.len())).collect();
+        let mut bytes = Unstructured::new(&all);
         let target = self.targets[bytes.choose_index(self.targets.len()).unwrap_or(0)].clone();
         let limits = Limits { max_memory: self.backend.max_memory, scale: None };
         Ok(Case { case: generate::generate(&target.space, limits, &mut bytes)?, target })

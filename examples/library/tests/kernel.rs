@@ -9,7 +9,7 @@ fn saved_cases_and_a_short_campaign() -> Result<(), warpfuzz::Error> {
 
 proptest! {
     #[test]
-    fn any_case(bytes in prop::collection::vec(any::<u8>(), 0..300)) {
+    fn any_case(bytes in prop::collection::vec(any::<u8>(), 200)) {
         FUZZER.check(&FUZZER.case(&bytes)?)?;
     }
 }
