@@ -90,11 +90,20 @@ pub struct Schedule {
     /// For all jobs together. Shrinking is not charged to it.
     time: Option<Duration>,
     spent: Duration,
+    /// What a case of each scale has lately cost, in any target.
+    usual: [Duration; 5],
 }
 
 impl Schedule {
     pub fn new(targets: usize, shard: Shard, cases: Option<u64>, time: Option<Duration>) -> Self {
-        Self { accounts: vec![Account::default(); targets], shard, cases, time, spent: Duration::ZERO }
+        Self {
+            accounts: vec![Account::default(); targets],
+            shard,
+            cases,
+            time,
+            spent: Duration::ZERO,
+            usual: Default::default(),
+        }
     }
 
     pub fn next(&mut self) -> Option<Ticket> {
@@ -107,7 +116,10 @@ impl Schedule {
         };
         let open = self.accounts.iter_mut().enumerate().filter(|(_, account)| is_open(account));
         let (target, account) = open.min_by_key(|(_, account)| (account.total, account.issued))?;
-        let behind = (0..SHARES.len()).min_by_key(|&scale| account.spent[scale].div_f64(SHARES[scale]))?;
+        // Part of a case's cost counts in advance. Else one huge case would take all of a short
+        // campaign's time for a target, before the small ones had any.
+        let due = |scale: usize| (account.spent[scale] + self.usual[scale] / 4).div_f64(SHARES[scale]);
+        let behind = (0..SHARES.len()).min_by_key(|&scale| due(scale))?;
         account.issued += 1;
         Some(Ticket {
             target,
@@ -118,9 +130,10 @@ impl Schedule {
 
     /// A `cold` case paid for a worker's start, which would starve its scale if it counted there.
     pub fn charge(&mut self, ticket: Ticket, time: Duration, cold: bool) {
-        let account = &mut self.accounts[ticket.target];
-        account.total += time;
-        account.spent[ticket.scale.map_or(0, |scale| scale as usize)] += if cold { time / 64 } else { time };
+        let (account, scale) = (&mut self.accounts[ticket.target], ticket.scale.map_or(0, |scale| scale as usize));
+        let cost = if cold { time / 64 } else { time };
+        (account.total, account.spent[scale]) = (account.total + time, account.spent[scale] + cost);
+        self.usual[scale] = (3 * self.usual[scale] + cost) / 4;
         self.spent += time;
     }
 
@@ -143,5 +156,23 @@ impl Schedule {
             .cases
             .map_or(0.0, |cases| self.shard.index(self.issued()) as f64 / cases as f64 / self.accounts.len() as f64);
         by_time.max(by_cases).min(1.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn costly_cases_come_early_and_starve_no_target() {
+        let mut schedule = Schedule::new(30, Shard::default(), None, Some(Duration::from_secs(30)));
+        let (mut tiny, mut huge) = ([0; 30], 0);
+        while let Some(ticket) = schedule.next() {
+            let is_huge = ticket.scale == Some(Scale::Huge);
+            tiny[ticket.target] += u32::from(ticket.scale == Some(Scale::Tiny));
+            huge += u32::from(is_huge);
+            schedule.charge(ticket, Duration::from_millis(if is_huge { 1000 } else { 1 }), false);
+        }
+        assert!(huge >= 15 && tiny.iter().filter(|&&cases| cases >= 20).count() >= 25, "{huge} {tiny:?}");
     }
 }
