@@ -47,14 +47,16 @@ fn main() -> ExitCode {
     let mut mutants = sample::draw(seed, args.each);
     mutants.retain(|mutant| args.only.is_empty() || args.only.iter().any(|part| mutant.id.contains(part)));
 
-    let (journal, mut baselines, mut results) = (journal(seed, args.cases), HashMap::new(), Vec::new());
+    let (journal, mut baselines, mut results) = (journal(seed), HashMap::new(), Vec::new());
     for (index, mutant) in mutants.iter().enumerate() {
-        let file = journal.join(mutant.id.replace('/', "-"));
+        // No number of cases finds an equivalent mutant, so it gets just enough to check its label.
+        let cases = if labels.is_equivalent(mutant) { args.cases.div_ceil(8) } else { args.cases };
+        let file = journal.join(format!("{}-{cases}", mutant.id.replace('/', "-")));
         let recorded = fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok());
         let outcome = recorded.unwrap_or_else(|| {
             let baseline = (baselines.entry((&mutant.original.op, &mutant.dtype)))
                 .or_insert_with(|| Baseline::new(&mutant.original.op, &mutant.dtype).unwrap());
-            let outcome = run(mutant, baseline, seed, args.cases);
+            let outcome = run(mutant, baseline, seed, cases);
             fs::write(&file, serde_json::to_vec(&outcome).unwrap()).unwrap();
             outcome
         });
@@ -71,12 +73,12 @@ fn main() -> ExitCode {
 }
 
 /// Where outcomes are kept as they come, so that a run can resume. Another build starts afresh.
-fn journal(seed: u64, cases: u64) -> PathBuf {
+fn journal(seed: u64) -> PathBuf {
     let mut build = blake3::Hasher::new();
     for executable in [common::binary(), std::env::current_exe().unwrap()] {
         build.update(&fs::read(executable).unwrap());
     }
-    let name = format!("mutants/{:.12}-{seed}-{cases}", build.finalize().to_hex());
+    let name = format!("mutants/{:.12}-{seed}", build.finalize().to_hex());
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     fs::create_dir_all(&folder).unwrap();
     folder

@@ -55,8 +55,12 @@ impl Labels {
         self.equivalent.keys().chain(self.missed.keys()).filter_map(complaint).collect()
     }
 
+    pub fn is_equivalent(&self, mutant: &Mutant) -> bool {
+        self.equivalent.contains_key(&mutant.id)
+    }
+
     fn excuses(&self, (mutant, outcome): &Scored) -> bool {
-        outcome.finding.is_none() && self.equivalent.contains_key(&mutant.id)
+        outcome.finding.is_none() && self.is_equivalent(mutant)
     }
 }
 
@@ -79,12 +83,10 @@ pub fn print(results: &[Scored], labels: &Labels) {
     }
 
     println!("\n| Cases | Mutants found |\n|--:|--:|");
-    for most in (0..).map(|power| 10u64.pow(power)) {
+    let longest = results.iter().map(|(_, outcome)| outcome.cases).max().unwrap_or(0);
+    for most in (0..).map(|power| 10u64.pow(power)).take_while(|&most| most < longest).chain([longest]) {
         let found = results.iter().filter(|(_, outcome)| outcome.finding.is_some() && outcome.cases <= most);
         println!("| {most} | {} |", found.count());
-        if results.iter().all(|(_, outcome)| outcome.cases <= most) {
-            break;
-        }
     }
 
     println!("\n| Missed mutant | PTX line | Instruction | Becomes | Why |\n|---|---|---|---|---|");
