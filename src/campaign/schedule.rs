@@ -7,6 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::generate::Scale;
+use crate::oracle::Answer;
+use crate::verdict::Verdict;
 
 /// Each scale's share of a target's time, so that huge cases come early and often and do not
 /// starve the small ones.
@@ -71,7 +73,15 @@ struct Account {
     total: Duration,
     /// By scale.
     spent: [Duration; 5],
+    /// Some case of it was checked, at least in part.
+    checked: bool,
     closed: bool,
+}
+
+impl Account {
+    fn is_starting(&self) -> bool {
+        !self.checked && self.issued < 8
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -107,19 +117,19 @@ impl Schedule {
     }
 
     pub fn next(&mut self) -> Option<Ticket> {
-        // However short the time, every target gets a case.
+        // However short the time, every target gets a few tries at having a case checked.
         let in_time = self.time.is_none_or(|time| self.spent < time);
         let is_open = |account: &Account| {
             !account.closed
                 && self.cases.is_none_or(|cases| self.shard.index(account.issued) < cases)
-                && (in_time || account.issued == 0)
+                && (in_time || account.is_starting())
         };
         let open = self.accounts.iter_mut().enumerate().filter(|(_, account)| is_open(account));
         let (target, account) = open.min_by_key(|(_, account)| (account.total, account.issued))?;
         // Part of a case's cost counts in advance. Else one huge case would take all of a short
         // campaign's time for a target, before the small ones had any.
         let due = |scale: usize| (account.spent[scale] + self.usual[scale] / 4).div_f64(SHARES[scale]);
-        let behind = (0..SHARES.len()).min_by_key(|&scale| due(scale))?;
+        let behind = if account.is_starting() { 0 } else { (0..SHARES.len()).min_by_key(|&scale| due(scale))? };
         account.issued += 1;
         Some(Ticket {
             target,
@@ -128,12 +138,13 @@ impl Schedule {
         })
     }
 
-    /// A `cold` case paid for a worker's start, which would starve its scale if it counted there.
-    pub fn charge(&mut self, ticket: Ticket, time: Duration, cold: bool) {
+    /// A cold case paid for a worker's start, which would starve its scale if it counted there.
+    pub fn charge(&mut self, ticket: Ticket, time: Duration, answer: &Answer) {
         let (account, scale) = (&mut self.accounts[ticket.target], ticket.scale.map_or(0, |scale| scale as usize));
-        let cost = if cold { time / 64 } else { time };
+        let cost = if answer.cold { time / 64 } else { time };
         (account.total, account.spent[scale]) = (account.total + time, account.spent[scale] + cost);
         self.usual[scale] = (3 * self.usual[scale] + cost) / 4;
+        account.checked |= matches!(answer.verdict, Verdict::Pass(_) | Verdict::Fail(_));
         self.spent += time;
     }
 
@@ -166,12 +177,12 @@ mod tests {
     #[test]
     fn costly_cases_come_early_and_starve_no_target() {
         let mut schedule = Schedule::new(30, Shard::default(), None, Some(Duration::from_secs(30)));
-        let (mut tiny, mut huge) = ([0; 30], 0);
+        let (mut tiny, mut huge, passed) = ([0; 30], 0, Verdict::Pass(Default::default()).into());
         while let Some(ticket) = schedule.next() {
             let is_huge = ticket.scale == Some(Scale::Huge);
             tiny[ticket.target] += u32::from(ticket.scale == Some(Scale::Tiny));
             huge += u32::from(is_huge);
-            schedule.charge(ticket, Duration::from_millis(if is_huge { 1000 } else { 1 }), false);
+            schedule.charge(ticket, Duration::from_millis(if is_huge { 1000 } else { 1 }), &passed);
         }
         assert!(huge >= 15 && tiny.iter().filter(|&&cases| cases >= 20).count() >= 25, "{huge} {tiny:?}");
     }

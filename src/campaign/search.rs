@@ -114,7 +114,7 @@ impl Campaign<'_> {
                 schedule.close(index);
                 continue;
             };
-            schedule.charge(ticket, start.elapsed(), answer.cold);
+            schedule.charge(ticket, start.elapsed(), &answer);
             let mut state = lock(&self.state);
             state.summary.targets[index].emulated += 1;
             state.note_coverage(ticket, &case, &answer);
@@ -168,7 +168,7 @@ impl Campaign<'_> {
         }
 
         let mut state = lock(&self.state);
-        state.schedule.charge(ticket, start.elapsed(), answer.cold);
+        state.schedule.charge(ticket, start.elapsed(), &answer);
         state.summary.targets[ticket.target].count(&case, &answer.verdict, backend.guards(guards));
         state.faults[ticket.target] += answer.faults;
         state.note_coverage(ticket, &case, &answer);
