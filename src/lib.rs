@@ -52,8 +52,6 @@ mod judge;
 
 mod worker;
 
-#[doc(hidden)]
-pub mod baseline;
 mod corpus;
 mod oracle;
 
@@ -64,9 +62,12 @@ mod report;
 mod export;
 
 mod cli;
+mod library;
+
+#[doc(hidden)]
+pub mod baseline;
 #[doc(hidden)]
 pub mod fuzzing;
-mod library;
 
 pub use library::{Case, Config, Error, Fuzzer, Inputs};
 pub use ndarray;

@@ -14,9 +14,13 @@ fn every_command_works_and_prints_what_is_shown() {
     let mut statuses = Vec::new();
     for block in readme.split("```").skip(1).step_by(2) {
         for args in block.lines().filter_map(arguments) {
-            // The full 30 s would show no more.
-            let ran =
-                project.run(&if args.trim() == "fuzz" { "fuzz --time 3s --seed 1".into() } else { args.to_owned() });
+            // A search gets a fixed seed, and the default campaign less than its 30 s.
+            let repeatable = match args.trim() {
+                "fuzz" => "--seed 1 --time 3s",
+                args if args.starts_with("fuzz") => "--seed 1 --cases 5000 --jobs 1",
+                _ => "",
+            };
+            let ran = project.run(&format!("{args} {repeatable}"));
             let shown = block.lines().skip(2).filter(|_| block.starts_with("console"));
             // How many probes it takes depends on where the search starts.
             statuses.push(shown.fold(ran, |ran, line| ran.says(line.split(" lies between").next().unwrap())).status);
