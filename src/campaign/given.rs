@@ -165,8 +165,7 @@ pub fn build_case(space: &Space, sets: &[(String, String)], files: &[(String, St
     match space.admit(&case) {
         Ok(_) => Ok(case),
         Err(Refusal::Broken(error)) => Err(error),
-        Err(Refusal::Malformed(why)) => Err(refusal(why)),
-        Err(Refusal::Unpromised(why)) => Err(refusal(format!("the case is outside what the target promises: {why}"))),
+        Err(refused) => Err(refusal(refused.into_error().message().into())),
     }
 }
 

@@ -30,7 +30,7 @@ pub fn replay(paths: &[PathBuf], named: Option<Arc<Target>>, backend: &Backend, 
     for path in paths {
         let files = if path.is_dir() { corpus::files(path) } else { Ok(vec![path.clone()]) };
         for file in replayer.noting(path, files).unwrap_or_default().iter().take_while(|_| !backend.is_interrupted()) {
-            let outcome = replayer.replay(file, path.is_dir());
+            let outcome = Saved::read(file).and_then(|saved| replayer.replay(file, saved, path.is_dir()));
             replayer.noting(file, outcome);
         }
     }
@@ -43,8 +43,9 @@ pub fn replay_own(corpus: &Path, targets: &[Arc<Target>], backend: &Backend) -> 
     replayer.stored = targets.iter().map(|target| (target.stored_name(), Ok(target.clone()))).collect();
     let files = if corpus.exists() { corpus::files(corpus) } else { Ok(Vec::new()) };
     for file in replayer.noting(corpus, files).unwrap_or_default() {
-        if Saved::read(&file).map_or(true, |saved| replayer.stored.contains_key(&saved.target)) {
-            let outcome = replayer.replay(&file, true);
+        let saved = replayer.noting(&file, Saved::read(&file));
+        if let Some(saved) = saved.filter(|saved| replayer.stored.contains_key(&saved.target)) {
+            let outcome = replayer.replay(&file, saved, true);
             replayer.noting(&file, outcome);
         }
     }
@@ -121,8 +122,7 @@ impl<'a> Replayer<'a> {
         self.summary.of(target).findings.push(finding);
     }
 
-    fn replay(&mut self, file: &Path, in_folder: bool) -> Result<()> {
-        let mut saved = Saved::read(file)?;
+    fn replay(&mut self, file: &Path, mut saved: Saved, in_folder: bool) -> Result<()> {
         if in_folder && self.named.as_ref().is_some_and(|target| target.manifest().op.name != saved.case.op) {
             return Ok(());
         }

@@ -65,6 +65,14 @@ pub enum Arg {
 }
 
 impl Arg {
+    /// What gives a number its value; pointers and aggregates have none.
+    pub fn formula(&self) -> Option<&Formula> {
+        match self {
+            Self::Scalar(_, formula) | Self::Element(formula) => Some(formula),
+            _ => None,
+        }
+    }
+
     /// Size and alignment in bytes, in a case of `dtype`.
     pub fn footprint(&self, dtype: DType) -> (u64, u64) {
         match self {

@@ -266,10 +266,7 @@ impl Manifest {
     /// A kernel cannot follow a parameter that its manifest never mentions, so that keeps its default.
     fn pin_unused_params(&mut self, op_lets: usize) {
         let schema = &self.op.schema;
-        let arguments = self.leaves().filter_map(|arg| match arg {
-            Arg::Scalar(_, formula) | Arg::Element(formula) => Some(formula),
-            _ => None,
-        });
+        let arguments = self.leaves().filter_map(Arg::formula);
         let formulas = (arguments.chain(self.launches.iter().flat_map(Launch::controls)))
             .chain(&schema.requires[self.op_requires..])
             .chain(schema.lets().skip(op_lets).map(|(_, formula)| formula));

@@ -119,9 +119,7 @@ fn layouts(names: &[Name], manifest: &Manifest) -> Result<Vec<Layouts>> {
     let [_, strided, permuted, channels_last, sliced, broadcast, offset] =
         chosen(names, "layout", LAYOUTS, &manifest.source)?;
     let schema = &manifest.op.schema;
-    let scalars = manifest
-        .leaves()
-        .filter_map(|arg| if let Arg::Scalar(_, formula) | Arg::Element(formula) = arg { Some(formula) } else { None });
+    let scalars = manifest.leaves().filter_map(Arg::formula);
     let used: Vec<usize> = scalars.chain(schema.lets().map(|(_, formula)| formula)).flat_map(|f| f.slots()).collect();
     let mut all = Vec::new();
     for (index, tensor) in schema.operands().enumerate() {

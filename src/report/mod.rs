@@ -20,7 +20,7 @@ pub use console::Console;
 pub use describe::{list_all, list_kernels, list_one};
 pub use document::Document;
 pub use merge::merge;
-pub use table::closing as table;
+pub use table::table;
 
 /// Everything that kept the run from being whole.
 pub fn problems(document: &Document) -> Vec<String> {

@@ -28,7 +28,7 @@ fn plural(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
-pub fn closing(document: &Document) -> String {
+pub fn table(document: &Document) -> String {
     let printable = |text: &String| text.replace(char::is_control, " ");
     let rows: Vec<Vec<String>> = rows(document).iter().map(|row| row.iter().map(printable).collect()).collect();
     let mut lines = if document.targets.is_empty() { Vec::new() } else { columns(&rows, 1) };
