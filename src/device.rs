@@ -65,9 +65,9 @@ pub enum Shortfall {
 }
 
 /// What a run reached of a target's kernels: a digit for each instruction, in an order that
-/// `emu::coverage` knows.
+/// `emu::coverage` knows. Then the warp instructions that it took.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Reached(pub String);
+pub struct Reached(pub String, pub u64);
 
 pub trait Device: Readback {
     /// Prepares the buffers, runs the launches and checks memory. The outputs can then be read.

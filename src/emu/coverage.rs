@@ -18,18 +18,21 @@ pub const TAKEN: u8 = 1;
 pub const SKIPPED: u8 = 2;
 
 /// Joins the kernels' marks, and clears them for the next run.
-pub(super) fn take(target: &Target, marks: &mut HashMap<usize, Coverage>) -> Reached {
+pub(super) fn take(target: &Target, marks: &mut HashMap<usize, Coverage>, warp_instructions: u64) -> Reached {
     let mut digits = String::new();
     for entry in target.entries() {
         let marks = marks.entry(entry).or_default().iter_mut();
         digits.extend(marks.map(|mark| char::from(b'0' + std::mem::take(mark))));
     }
-    Reached(digits)
+    Reached(digits, warp_instructions)
 }
 
 /// All that the runs of a campaign have reached of one target.
 #[derive(Clone, Debug, Default)]
-pub struct Covered(Vec<u8>);
+pub struct Covered {
+    marks: Vec<u8>,
+    warp_instructions: u64,
+}
 
 /// Coverage in the source's terms. A branch counts twice: once for each way that it can go.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,14 +44,18 @@ pub struct CoverageReport {
     pub lines: usize,
     /// The lines with code of which nothing ran, by file.
     pub lines_never_reached: BTreeMap<String, Vec<u32>>,
+    /// Instructions that the emulator ran, each counted once for its warp.
+    #[serde(default)]
+    pub warp_instructions: u64,
 }
 
 impl Covered {
     /// Returns whether the run reached anything new.
     pub fn add(&mut self, reached: &Reached) -> bool {
-        self.0.resize(self.0.len().max(reached.0.len()), 0);
+        self.warp_instructions += reached.1;
+        self.marks.resize(self.marks.len().max(reached.0.len()), 0);
         let mut new = 0;
-        for (all, digit) in self.0.iter_mut().zip(reached.0.bytes()) {
+        for (all, digit) in self.marks.iter_mut().zip(reached.0.bytes()) {
             let mark = digit & (TAKEN | SKIPPED);
             (new, *all) = (new | mark & !*all, *all | mark);
         }
@@ -57,13 +64,13 @@ impl Covered {
 
     /// `None` if nothing ran on the emulator.
     pub fn report(&self, target: &Target) -> Option<CoverageReport> {
-        if self.0.is_empty() {
+        if self.marks.is_empty() {
             return None;
         }
         let (module, (programs, _)) = (&target.module, decode::programs(&target.module, target.entries()));
         // Inlining copies an instruction, and decoding splits one, so they are joined by origin.
         let (mut branches, mut lines) = (BTreeMap::<_, u8>::new(), BTreeMap::<_, bool>::new());
-        for (inst, &mark) in target.entries().flat_map(|entry| &programs[&entry].code).zip(&self.0) {
+        for (inst, &mark) in target.entries().flat_map(|entry| &programs[&entry].code).zip(&self.marks) {
             if inst.guard.is_some() && matches!(inst.op, Op::Branch(_) | Op::Exit) {
                 *branches.entry(inst.origin).or_default() |= mark;
             }
@@ -76,12 +83,17 @@ impl Covered {
         for ((file, line), _) in lines.iter().filter(|(_, reached)| !**reached) {
             lines_never_reached.entry(target.source_name(file)).or_default().push(*line);
         }
-        Some(CoverageReport::new(branches.into_values(), lines.len(), lines_never_reached))
+        Some(CoverageReport::new(branches.into_values(), lines.len(), lines_never_reached, self.warp_instructions))
     }
 }
 
 impl CoverageReport {
-    fn new(marks: impl Iterator<Item = u8>, lines: usize, lines_never_reached: BTreeMap<String, Vec<u32>>) -> Self {
+    fn new(
+        marks: impl Iterator<Item = u8>,
+        lines: usize,
+        lines_never_reached: BTreeMap<String, Vec<u32>>,
+        warp_instructions: u64,
+    ) -> Self {
         let marks: Vec<u8> = marks.map(|mark| mark & (TAKEN | SKIPPED)).collect();
         Self {
             branches: 2 * marks.len(),
@@ -89,6 +101,7 @@ impl CoverageReport {
             ways: marks.iter().map(|mark| char::from(b'0' + mark)).collect(),
             lines,
             lines_never_reached,
+            warp_instructions,
         }
     }
 
@@ -101,6 +114,6 @@ impl CoverageReport {
             !lines.is_empty()
         });
         let marks = self.ways.bytes().zip(other.ways.bytes()).map(|(ours, theirs)| ours | theirs);
-        Self::new(marks, self.lines, self.lines_never_reached)
+        Self::new(marks, self.lines, self.lines_never_reached, self.warp_instructions + other.warp_instructions)
     }
 }

@@ -69,7 +69,9 @@ impl Machine<'_> {
             }
             // One endless block must leave something for the others.
             let instructions = if done + 1 == total { left } else { left / 2 } as u32;
-            let ended = match self.run_block(block, &mut warps, Allowance { instructions, ..budget }) {
+            let ran = self.run_block(block, &mut warps, Allowance { instructions, ..budget });
+            *self.warp_instructions += u64::from(self.time);
+            let ended = match ran {
                 Ok(()) => None,
                 Err(Stop::Short(why)) => Some(why),
                 Err(stop) => return Err(stop),

@@ -112,6 +112,7 @@ pub struct Machine<'a> {
     pub call: &'a Call,
     pub case: &'a mut Shared,
     pub coverage: &'a mut Coverage,
+    pub warp_instructions: &'a mut u64,
     pub params: Vec<u8>,
     /// What shared and local memory hold before they are written.
     pub poison: u16,

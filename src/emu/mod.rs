@@ -58,6 +58,8 @@ struct Kernels {
     programs: HashMap<usize, Program>,
     coverage: HashMap<usize, Coverage>,
     globals: Vec<Global>,
+    /// Since the coverage was last taken.
+    warp_instructions: u64,
 }
 
 impl Effort {
@@ -95,7 +97,7 @@ impl Kernels {
     fn new(target: &Target) -> Self {
         let (programs, globals) = decode::programs(&target.module, target.entries());
         let coverage = programs.iter().map(|(entry, program)| (*entry, vec![0; program.code.len()])).collect();
-        Self { programs, coverage, globals }
+        Self { programs, coverage, globals, warp_instructions: 0 }
     }
 
     /// Runs every launch on fresh memory, with `poison` in all that is uninitialised.
@@ -143,6 +145,7 @@ impl Kernels {
                 call,
                 case: &mut case,
                 coverage,
+                warp_instructions: &mut self.warp_instructions,
                 params,
                 poison: poison.pattern(true, 0),
                 started: Vec::new(),
@@ -252,7 +255,8 @@ impl Device for Emulator {
     }
 
     fn take_reached(&mut self, target: &Arc<Target>) -> Option<Reached> {
-        Some(coverage::take(target, &mut self.kernels.get(target)?.coverage))
+        let kernels = self.kernels.get(target)?;
+        Some(coverage::take(target, &mut kernels.coverage, std::mem::take(&mut kernels.warp_instructions)))
     }
 
     fn is_deterministic(&self) -> bool {
