@@ -4,11 +4,10 @@ use std::hash::{BuildHasher, Hash, Hasher};
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::machine::{Activity, Bank, Machine, Path, Step, Stop, Wait, Warp};
-use super::memory::state;
-use super::program::{Barrier, Exchange, Op, Special, lanes_of};
-use super::race::Cell;
-use super::warp::mask_of;
+use super::lanes::{Lanes, lanes_of};
+use super::machine::{Machine, Path, Step, Stop, Wait, Warp};
+use super::page::{Bank, state};
+use super::program::{Barrier, Exchange, Op, Special};
 use crate::device::Shortfall;
 use crate::verdict::{Failure, Kind};
 
@@ -20,15 +19,6 @@ const WATCH_INTERVAL: u32 = 1 << 14;
 pub struct Allowance {
     pub instructions: u32,
     pub host_bytes: usize,
-}
-
-impl Bank {
-    fn reset(&mut self, bytes: usize, poison: u16) {
-        self.data.clear();
-        self.data.extend(poison.to_le_bytes().into_iter().cycle().take(bytes));
-        self.state.clear();
-        self.state.resize(bytes, state::UNWRITTEN);
-    }
 }
 
 impl Machine<'_> {
@@ -62,26 +52,28 @@ impl Machine<'_> {
         self.started.push(block);
         self.case.blocks += 1;
         (self.time, self.order.barrier) = (0, 0);
-        self.order.warp_syncs = vec![0; threads];
-        self.activity = Activity { last_store: vec![None; threads], ..Activity::default() };
-        self.local.reset(threads * self.program.local_bytes as usize, self.poison);
-        self.shared.resize_with(self.program.shared.len(), Bank::default);
-        for (index, (bank, (_, bytes))) in self.shared.iter_mut().zip(&self.program.shared).enumerate() {
-            let bytes = if index == 0 { self.call.shared as usize } else { *bytes as usize };
-            bank.reset(bytes, self.poison);
-            bank.cells.clear();
-            bank.cells.resize(bytes.div_ceil(4), Cell::default());
+        self.order.warp_syncs.clear();
+        self.order.warp_syncs.resize(32 * warps.len(), 0);
+        self.activity.restart(if self.program.has_barriers { threads } else { 0 });
+        self.banks.local.unwritten(self.frame(threads), self.poison);
+        self.banks.shared.resize_with(self.program.shared.len(), Bank::default);
+        for (index, (bank, (_, bytes))) in self.banks.shared.iter_mut().zip(&self.program.shared).enumerate() {
+            bank.unwritten(if index == 0 { self.call.shared.into() } else { *bytes }, self.poison);
         }
         for (index, warp) in warps.iter_mut().enumerate() {
             warp.first_thread = 32 * index;
             let mask = u32::MAX >> (32 - (threads - warp.first_thread).min(32));
-            warp.paths = vec![Path { pc: 0, mask, wait: Wait::None }];
-            warp.taint.fill(0);
+            warp.paths.clear();
+            warp.paths.push(Path { pc: 0, mask, wait: Wait::None });
+            if std::mem::take(&mut warp.is_tainted) {
+                warp.taint.fill(0);
+            }
             for &(register, special) in &self.program.specials {
-                if is_first || matches!(special, Special::Block(_)) {
-                    warp.registers[register as usize] =
-                        std::array::from_fn(|lane| self.special(special, block, 32 * index + lane).into());
-                }
+                warp.registers[register as usize] = match special {
+                    Special::Block(axis) => Lanes::splat(block[axis].into()),
+                    _ if is_first => Lanes::from_fn(|lane| self.special(special, block, 32 * index + lane).into()),
+                    _ => continue,
+                };
             }
         }
     }
@@ -108,9 +100,12 @@ impl Machine<'_> {
 
     /// Releases each barrier that all have reached. Threads that have left count as there.
     fn pass_barriers(&mut self, warps: &mut [Warp], arrivals: &mut [u32; 16]) -> Step<bool> {
+        if *arrivals == [0; 16] {
+            return Ok(false);
+        }
         let live: u32 = warps.iter().map(|warp| warp.live().count_ones()).sum();
         let mut passed = false;
-        for id in (0..16).filter(|&id| arrivals[id as usize] > 0).collect::<Vec<u32>>() {
+        for id in (0..).zip(*arrivals).filter(|(_, arrived)| *arrived > 0).map(|(id, _)| id) {
             let at_barrier = |path: &&Path| path.wait == Wait::Barrier(id);
             let paths = warps
                 .iter()
@@ -122,9 +117,8 @@ impl Machine<'_> {
             else {
                 continue;
             };
-            let count = barrier
-                .count
-                .map(|count| self.lanes(&warps[first_warp], count)[first.mask.trailing_zeros() as usize] as u32);
+            let count =
+                barrier.count.map(|count| warps[first_warp].lanes(count)[first.mask.trailing_zeros() as usize] as u32);
             let there: u32 = waiting.iter().map(|(_, path)| path.mask.count_ones()).sum();
             if arrivals[id as usize] < count.unwrap_or(live) && there < live {
                 continue;
@@ -197,7 +191,7 @@ impl Machine<'_> {
             || waiting.iter().filter_map(|(warp, path)| Some((*warp, path.mask, self.barrier_at(path.pc)?.reduce?)));
         let (mut yes, mut all, mut known) = (0, 0, true);
         for (warp, mask, (_, _, predicate)) in voters() {
-            yes += (mask_of(self.lanes(&warps[warp], predicate)) & mask).count_ones();
+            yes += (warps[warp].lanes(predicate).mask() & mask).count_ones();
             all += mask.count_ones();
             known &= warps[warp].require_known(predicate, mask).is_ok();
         }
@@ -254,7 +248,8 @@ impl Machine<'_> {
     /// make a difference, it will never end.
     fn watch(&mut self, warps: &[Warp], states: &mut FxHashSet<u64>) -> Step {
         let activity = &mut self.activity;
-        if std::mem::take(&mut activity.changed_memory) | std::mem::take(&mut activity.saw_outside) {
+        let saw_others = std::mem::take(&mut activity.read_writable) && self.call.grid != [1; 3];
+        if std::mem::take(&mut activity.changed_memory) | std::mem::take(&mut activity.read_clock) | saw_others {
             states.clear();
             return Ok(());
         }

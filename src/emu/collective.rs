@@ -1,9 +1,10 @@
 //! Instructions that the lanes of a warp execute together.
 
+use super::lanes::{Lanes, lanes_of, mask_where};
 use super::machine::{Machine, Step, Warp};
-use super::memory::{state, worst};
-use super::program::{Collective, Exchange, Shuffle, Vote, lanes_of};
-use super::warp::mask_of;
+use super::page::{state, worst};
+use super::program::{Collective, Exchange, Reg, Shuffle, Vote};
+use crate::verdict::{Failure, Kind};
 
 impl Vote {
     /// The result when `yes` of `all` voters vote yes.
@@ -17,50 +18,106 @@ impl Vote {
     }
 }
 
-/// The lane that `lane` reads, if that is within its segment.
-fn shuffle_source(mode: Shuffle, lane: u32, operand: u32, control: u32) -> Option<u32> {
-    let (operand, clamp, segment) = (operand & 31, control & 31, control >> 8 & 31);
-    let (first, limit) = (lane & segment, lane & segment | clamp & !segment);
-    match mode {
-        Shuffle::Up => lane.checked_sub(operand).filter(|&source| source >= limit),
-        Shuffle::Down => Some(lane + operand).filter(|&source| source <= limit),
-        Shuffle::Butterfly => Some(lane ^ operand).filter(|&source| source <= limit),
-        Shuffle::Index => Some(first | operand & !segment).filter(|&source| source <= limit),
+/// For each lane, the lane that it reads. That is its own unless the other is within its segment,
+/// which the second result says.
+#[inline(always)]
+fn shuffle_sources(mode: Shuffle, operands: &Lanes, controls: &Lanes) -> (Lanes, Lanes) {
+    let (mut sources, mut within) = (Lanes::default(), Lanes::default());
+    for at in 0..32 {
+        let (lane, operand) = (at as i64, operands[at] as i64 & 31);
+        let (clamp, segment) = (controls[at] as i64 & 31, (controls[at] >> 8) as i64 & 31);
+        let (first, limit) = (lane & segment, lane & segment | clamp & !segment);
+        let source = match mode {
+            Shuffle::Up => lane - operand,
+            Shuffle::Down => lane + operand,
+            Shuffle::Butterfly => lane ^ operand,
+            Shuffle::Index => first | operand & !segment,
+        };
+        let is_within = if mode == Shuffle::Up { source >= limit } else { source <= limit };
+        (sources[at], within[at]) = (if is_within { source } else { lane } as u64, is_within.into());
+    }
+    (sources, within)
+}
+
+impl Warp {
+    #[inline(always)]
+    fn shuffle(&mut self, mode: Shuffle, active: u32, [dst, flag]: [Reg; 2], [a, b, c]: [Reg; 3]) {
+        let (b_lanes, c_lanes) = (self.lanes(b), self.lanes(c));
+        // Each arm gets a loop of its own.
+        let (sources, within) = match mode {
+            Shuffle::Up => shuffle_sources(Shuffle::Up, b_lanes, c_lanes),
+            Shuffle::Down => shuffle_sources(Shuffle::Down, b_lanes, c_lanes),
+            Shuffle::Butterfly => shuffle_sources(Shuffle::Butterfly, b_lanes, c_lanes),
+            Shuffle::Index => shuffle_sources(Shuffle::Index, b_lanes, c_lanes),
+        };
+        // PTX leaves an absent lane's value undefined. GPUs yield 0, and so does this.
+        let mut offered = Lanes::default();
+        offered.blend(self.lanes(a), active);
+        let values = Lanes::from_fn(|lane| offered[sources[lane] as usize % 32]);
+        if self.taint_of(a) | self.taint_of(b) == 0 {
+            self.set_all(flag, active, &within, state::DEFINED);
+            self.set_all(dst, active, &values, state::DEFINED);
+            return;
+        }
+        let states: [u8; 32] =
+            std::array::from_fn(|lane| if active >> lane & 1 == 1 { self.state_of(a, lane) } else { state::DEFINED });
+        for lane in lanes_of(active) {
+            let of_choice = self.state_of(b, lane);
+            self.set(flag, lane, within[lane], of_choice);
+            self.set(dst, lane, values[lane], worst(&[states[sources[lane] as usize], of_choice]));
+        }
     }
 }
 
 impl Machine<'_> {
     /// Every lane that one of `active` expects to take part.
-    pub fn members(&self, warp: &Warp, collective: &Collective, active: u32) -> Step<u32> {
+    #[inline(always)]
+    pub fn members(&self, warp: &Warp, pc: usize, collective: &Collective, active: u32) -> Step<u32> {
         let Some(members) = collective.members else { return Ok(active) };
         warp.require_known(members, active)?;
-        Ok(lanes_of(active).fold(0, |all, lane| all | self.lanes(warp, members)[lane] as u32))
+        let masks = warp.lanes(members);
+        if active & mask_where(|lane| masks[lane] as u32 != u32::MAX) == 0 {
+            return Ok(u32::MAX);
+        }
+        if let Some(lane) = lanes_of(active).find(|&lane| masks[lane] >> lane & 1 == 0) {
+            let failure =
+                Failure::new(Kind::Barrier, "a lane runs a warp-wide instruction whose mask leaves it out").note(
+                    format!("it is lane {lane} and the mask is {:#010x}; the result is undefined", masks[lane] as u32),
+                );
+            return Err(self.fail(failure, pc, warp.first_thread + lane));
+        }
+        Ok(lanes_of(active).fold(0, |all, lane| all | masks[lane] as u32))
     }
 
+    #[inline(always)]
     pub fn note_warp_sync(&mut self, warp: &Warp, lanes: u32) {
-        lanes_of(lanes).for_each(|lane| self.order.warp_syncs[warp.first_thread + lane] = self.time);
+        let syncs = &mut self.order.warp_syncs[warp.first_thread..][..32];
+        if lanes == u32::MAX { syncs.fill(self.time) } else { lanes_of(lanes).for_each(|lane| syncs[lane] = self.time) }
     }
 
+    #[inline(always)]
     pub fn exchange(&mut self, warp: &mut Warp, active: u32, collective: &Collective) {
         self.note_warp_sync(warp, active);
+        match collective.kind {
+            Exchange::Sync => {}
+            Exchange::Shuffle(mode) => warp.shuffle(mode, active, collective.dst, collective.src),
+            _ => Self::poll(warp, active, collective),
+        }
+    }
+
+    /// The instructions whose result depends on every member.
+    fn poll(warp: &mut Warp, active: u32, collective: &Collective) {
         let Collective { kind, members, dst, src } = collective;
-        let [a, b, c] = src.map(|register| *self.lanes(warp, register));
+        let a = *warp.lanes(src[0]);
         let states: [u8; 32] = std::array::from_fn(|lane| warp.state_of(src[0], lane));
-        let members = members.map(|members| *self.lanes(warp, members));
-        let yes = mask_of(&a);
+        let members = members.map(|members| *warp.lanes(members));
+        let (yes, is_tainted) = (a.mask(), states != [state::DEFINED; 32]);
         for lane in lanes_of(active) {
             let group = members.map_or(active, |members| members[lane] as u32 & active);
-            let of_group = || lanes_of(group).fold(state::DEFINED, |all, other| worst(&[all, states[other]]));
+            let tainted = if is_tainted { group } else { 0 };
+            let of_group = || lanes_of(tainted).fold(state::DEFINED, |all, other| worst(&[all, states[other]]));
             let (value, flag, state) = match kind {
-                Exchange::Sync => return,
-                Exchange::Shuffle(mode) => {
-                    let source = shuffle_source(*mode, lane as u32, b[lane] as u32, c[lane] as u32);
-                    let from = source.map_or(lane, |source| source as usize);
-                    // PTX leaves an absent lane's value undefined. GPUs yield 0, and so does this.
-                    let (value, state) =
-                        if active >> from & 1 == 1 { (a[from], states[from]) } else { (0, state::DEFINED) };
-                    (value, source.is_some(), worst(&[state, warp.state_of(src[1], lane)]))
-                }
+                Exchange::Sync | Exchange::Shuffle(_) => return,
                 Exchange::Vote(Vote::Ballot) => ((yes & group).into(), false, of_group()),
                 Exchange::Vote(vote) => (vote.tally((yes & group).count_ones(), group.count_ones()), false, of_group()),
                 Exchange::Match { all, mask } => {
@@ -78,8 +135,7 @@ impl Machine<'_> {
                     (group.trailing_zeros().into(), group.trailing_zeros() as usize == lane, state::DEFINED)
                 }
             };
-            let flag_state = if let Exchange::Shuffle(_) = kind { warp.state_of(src[1], lane) } else { state };
-            warp.set(dst[1], lane, flag.into(), flag_state);
+            warp.set(dst[1], lane, flag.into(), state);
             warp.set(dst[0], lane, value, state);
         }
     }

@@ -1,6 +1,7 @@
 //! One launch: all of its blocks if the budget allows, and else those most likely to go wrong.
 
 use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 
 use super::block::Allowance;
 use super::machine::{Machine, Step, Stop, Warp};
@@ -11,9 +12,9 @@ use crate::tensor::mix;
 const START_COST: u64 = 16;
 
 /// The first and last blocks, those around a 16-bit or 32-bit thread number, and some at random.
-fn sample(grid: [u32; 3], threads: u64) -> IndexSet<[u32; 3]> {
+fn sample(grid: [u32; 3], threads: u64) -> IndexSet<[u32; 3], FxBuildHasher> {
     let last = grid.map(|extent| extent - 1);
-    let mut blocks = IndexSet::from([[0; 3], last]);
+    let mut blocks = IndexSet::from_iter([[0; 3], last]);
     let total = count(grid);
     for axis in 0..3 {
         for step in [0, 1, 2, last[axis]] {
@@ -41,16 +42,17 @@ fn coordinates(number: u64, grid: [u32; 3]) -> [u32; 3] {
 impl Machine<'_> {
     /// CUDA promises no order of blocks, so running the sample first is one real execution.
     pub fn run_grid(&mut self, budget: Allowance) -> Step<Option<Shortfall>> {
-        let (grid, threads, registers) = (self.call.grid, self.call.threads(), self.program.registers);
-        let warp = |_| Warp {
-            registers: vec![[0; 32]; registers],
-            taint: vec![0; registers],
-            source: vec![0; registers],
-            ..Warp::default()
-        };
-        let mut warps: Vec<Warp> = (0..threads.div_ceil(32)).map(warp).collect();
-        self.order.first_block = self.case.blocks + 1;
+        let mut warps = std::mem::take(&mut self.case.warps);
+        let count = self.call.threads().div_ceil(32) as usize;
+        warps.resize_with(count.max(warps.len()), Warp::default);
+        warps[..count].iter_mut().for_each(|warp| warp.prepare(self.program));
+        let ended = self.run_blocks(&mut warps[..count], budget);
+        self.case.warps = warps;
+        ended
+    }
 
+    fn run_blocks(&mut self, warps: &mut [Warp], budget: Allowance) -> Step<Option<Shortfall>> {
+        let (grid, threads) = (self.call.grid, self.call.threads());
         let (sample, total, mut limit) = (sample(grid, threads), count(grid), u64::from(budget.instructions));
         // A block that cannot even load its share of a tensor will most likely not finish. Its
         // checkers then see as much in the first turns of its loop as in the later ones.
@@ -69,7 +71,7 @@ impl Machine<'_> {
             }
             // One endless block must leave something for the others.
             let instructions = if done + 1 == total { left } else { left / 2 } as u32;
-            let ran = self.run_block(block, &mut warps, Allowance { instructions, ..budget });
+            let ran = self.run_block(block, warps, Allowance { instructions, ..budget });
             *self.warp_instructions += u64::from(self.time);
             let ended = match ran {
                 Ok(()) => None,

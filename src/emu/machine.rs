@@ -1,9 +1,11 @@
 //! The state of a running launch, and how its findings are worded and located.
 
 use super::coverage::Coverage;
-use super::memory::{Memory, state};
-use super::program::{CONSTANT, Lanes, Program, Reg};
-use super::race::{Cell, Order};
+use super::lanes::Lanes;
+use super::memory::Memory;
+use super::page::{Bank, state};
+use super::program::{Program, Reg};
+use super::race::Order;
 use super::racy::RacyReads;
 use crate::device::Shortfall;
 use crate::target::{Call, Target};
@@ -27,14 +29,23 @@ pub struct Shared {
     pub racy: RacyReads,
     /// How many blocks have started.
     pub blocks: u32,
+    /// Kept between launches for their allocations.
+    pub warps: Vec<Warp>,
 }
 
-/// Shared or local memory.
+impl Shared {
+    /// Empty again, but with some of its allocations.
+    pub fn recycled(self) -> Self {
+        Self { memory: self.memory.recycled(), warps: self.warps, ..Self::default() }
+    }
+}
+
+/// The memory that is not global.
 #[derive(Default)]
-pub struct Bank {
-    pub data: Vec<u8>,
-    pub state: Vec<u8>,
-    pub cells: Vec<Cell>,
+pub struct Banks {
+    pub shared: Vec<Bank>,
+    pub local: Bank,
+    pub params: Bank,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
@@ -62,22 +73,41 @@ pub struct Warp {
     pub taint: Vec<u64>,
     /// For each register: the memory state that its uninitialised data carries.
     pub source: Vec<u8>,
+    /// Until it is, `taint` is all zeros and can be left alone.
+    pub is_tainted: bool,
     pub paths: Vec<Path>,
     pub first_thread: usize,
 }
 
 impl Warp {
+    /// Leaves nothing of an earlier launch in the registers, and sets the constants.
+    pub fn prepare(&mut self, program: &Program) {
+        self.registers.clear();
+        self.registers.resize(program.registers, Lanes::default());
+        for &(register, value) in &program.constants {
+            self.registers[register as usize] = Lanes::splat(value);
+        }
+        self.taint.clear();
+        self.taint.resize(program.registers, 0);
+        self.source.resize(program.registers, 0);
+    }
+
     pub fn live(&self) -> u32 {
         self.paths.iter().fold(0, |live, path| live | path.mask)
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn lanes(&self, register: Reg) -> &Lanes {
+        &self.registers[register as usize]
+    }
+
+    #[inline(always)]
     pub fn taint_of(&self, register: Reg) -> u64 {
-        self.taint.get(register as usize).copied().unwrap_or(0)
+        if self.is_tainted { self.taint[register as usize] } else { 0 }
     }
 
     /// One lane's value as a memory state.
-    #[inline]
+    #[inline(always)]
     pub fn state_of(&self, register: Reg, lane: usize) -> u8 {
         match self.taint_of(register) >> lane {
             taint if taint & 1 == 1 => state::UNKNOWN,
@@ -86,15 +116,30 @@ impl Warp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, register: Reg, lane: usize, value: u64, state: u8) {
-        let register = register as usize;
-        self.registers[register][lane] = value;
-        self.taint[register] &= !(0x1_0000_0001 << lane);
+        self.registers[register as usize][lane] = value;
+        self.set_state(register, 1 << lane, state);
+    }
+
+    #[inline(always)]
+    pub fn set_all(&mut self, register: Reg, mask: u32, values: &Lanes, state: u8) {
+        self.registers[register as usize].blend(values, mask);
+        self.set_state(register, mask, state);
+    }
+
+    #[inline(always)]
+    pub fn set_state(&mut self, register: Reg, mask: u32, state: u8) {
+        self.is_tainted |= state != state::DEFINED;
+        if !self.is_tainted {
+            return;
+        }
+        let (register, mask) = (register as usize, u64::from(mask));
+        self.taint[register] &= !(mask << 32 | mask);
         if state == state::UNKNOWN {
-            self.taint[register] |= 1 << lane;
+            self.taint[register] |= mask;
         } else if state != state::DEFINED {
-            self.taint[register] |= 1 << (32 + lane);
+            self.taint[register] |= mask << 32;
             self.source[register] = state;
         }
     }
@@ -113,13 +158,13 @@ pub struct Machine<'a> {
     pub case: &'a mut Shared,
     pub coverage: &'a mut Coverage,
     pub warp_instructions: &'a mut u64,
-    pub params: Vec<u8>,
     /// What shared and local memory hold before they are written.
     pub poison: u16,
     /// The coordinates of this launch's blocks so far. The last one is running.
     pub started: Vec<[u32; 3]>,
-    pub shared: Vec<Bank>,
-    pub local: Bank,
+    /// The number of the first of them, counted across the case.
+    pub first_block: u32,
+    pub banks: Banks,
     pub order: Order,
     /// Warp instructions since the block began.
     pub time: u32,
@@ -130,28 +175,29 @@ pub struct Machine<'a> {
 #[derive(Default)]
 pub struct Activity {
     pub changed_memory: bool,
-    /// It read something that the clock or another block could change.
-    pub saw_outside: bool,
+    pub read_clock: bool,
+    /// It read global memory that another block could change.
+    pub read_writable: bool,
     pub used_atomics: bool,
-    /// For each thread, its last store to global memory since the last barrier.
+    /// For each thread, its last store to global memory since the last barrier. Empty if the
+    /// kernel has no barrier.
     pub last_store: Vec<Option<usize>>,
     /// Threads that have left since the last barrier, with that store.
     pub left: Vec<(usize, usize)>,
 }
 
-impl<'a> Machine<'a> {
-    #[inline]
-    pub fn lanes<'r>(&self, warp: &'r Warp, register: Reg) -> &'r Lanes
-    where
-        'a: 'r,
-    {
-        if register & CONSTANT == 0 {
-            &warp.registers[register as usize]
-        } else {
-            &self.program.constants[(register ^ CONSTANT) as usize]
-        }
+impl Activity {
+    /// For a new block, which has `threads` whose stores matter.
+    pub fn restart(&mut self, threads: usize) {
+        let (mut last_store, mut left) = (std::mem::take(&mut self.last_store), std::mem::take(&mut self.left));
+        last_store.clear();
+        last_store.resize(threads, None);
+        left.clear();
+        *self = Self { last_store, left, ..Self::default() };
     }
+}
 
+impl Machine<'_> {
     pub fn thread_index(&self, thread: usize) -> [u32; 3] {
         let ([x, y, _], thread) = (self.call.block, thread as u32);
         [thread % x, thread / x % y, thread / (x * y)]

@@ -4,14 +4,17 @@
 //! all that is computed from it: never a finding, never a pass.
 
 mod access;
+mod address;
 mod alu;
 mod block;
 mod collective;
 mod coverage;
 mod decode;
 mod grid;
+mod lanes;
 mod machine;
 mod memory;
+mod page;
 mod program;
 mod race;
 mod racy;
@@ -33,10 +36,10 @@ use crate::tensor::{DType, Fill, Layout, Poison, Tensor};
 use crate::verdict::Failure;
 use block::Allowance;
 use coverage::Coverage;
-use machine::{Bank, Machine, Shared, Stop};
-use memory::{Region, state};
+use machine::{Banks, Machine, Shared, Stop};
+use page::{Bank, state};
 use program::{Global, Op, Program};
-use racy::{RacyReads, Suspect};
+use racy::RacyReads;
 
 pub use coverage::{CoverageReport, Covered};
 
@@ -100,17 +103,16 @@ impl Kernels {
         Self { programs, coverage, globals, warp_instructions: 0 }
     }
 
-    /// Runs every launch on fresh memory, with `poison` in all that is uninitialised.
+    /// Runs every launch on `case`, which must be empty, with `poison` in all that is uninitialised.
     fn execute(
         &mut self,
         target: &Target,
         plan: &Plan,
         poison: Poison,
-        trial: Option<(Suspect, u64)>,
+        mut case: Shared,
         effort: Effort,
     ) -> Result<(Shared, Run)> {
-        let racy = RacyReads { trial, ..RacyReads::default() };
-        let (mut case, first_buffer) = (Shared { racy, ..Shared::default() }, self.globals.len());
+        let first_buffer = self.globals.len();
         for global in &self.globals {
             case.memory.add(global_buffer(global), 0);
             case.memory.regions.last_mut().into_iter().for_each(|region| region.is_volatile = !global.is_constant);
@@ -143,14 +145,13 @@ impl Kernels {
                 target,
                 program,
                 call,
+                first_block: case.blocks + 1,
                 case: &mut case,
                 coverage,
                 warp_instructions: &mut self.warp_instructions,
-                params,
                 poison: poison.pattern(true, 0),
                 started: Vec::new(),
-                shared: Vec::new(),
-                local: Bank::default(),
+                banks: Banks { params: Bank::holding(&params), ..Banks::default() },
                 order: race::Order::default(),
                 time: 0,
                 activity: machine::Activity::default(),
@@ -184,18 +185,12 @@ impl Kernels {
         effort: Effort,
     ) -> Result<Option<Failure>> {
         let failure = |run: &Run| if let Run::Failed(failure) = run { Some(failure.clone()) } else { None };
-        let differs = |(ours, theirs): (&Region, &Region)| {
-            let mut elements =
-                ours.touched().chain(theirs.touched()).flatten().map(|at| [ours.element(at), theirs.element(at)]);
-            ours.is_volatile
-                && elements.any(|[(a, of_a), (b, of_b)]| a != b && of_a != state::UNKNOWN && of_b != state::UNKNOWN)
-        };
         for suspect in &case.racy.suspects {
             for value in racy::STAND_INS {
+                let racy = RacyReads { trial: Some((suspect.clone(), value)), ..RacyReads::default() };
                 let (other, ended) =
-                    self.execute(target, plan, plan.placement.poison, Some((suspect.clone(), value)), effort)?;
-                if failure(&ended) != failure(run) || case.memory.regions.iter().zip(&other.memory.regions).any(differs)
-                {
+                    self.execute(target, plan, plan.placement.poison, Shared { racy, ..Shared::default() }, effort)?;
+                if failure(&ended) != failure(run) || case.memory.differs_from(&other.memory) {
                     return Ok(Some(suspect.failure.clone()));
                 }
             }
@@ -219,16 +214,20 @@ impl Kernels {
             .enumerate()
             .filter(|(_, region)| region.buffer.role == Role::Output && !case.taints.is_empty());
         let elements = outputs.flat_map(|(index, region)| {
-            region.touched().flatten().map(move |offset| (index, offset, region.element(offset)))
+            let mut element = case.memory.reader(index);
+            region.touched().map(move |offset| (index, offset, element(offset)))
         });
         let tainted: Vec<_> = elements.filter(|(_, _, (_, state))| *state >= state::TAINTED).take(1 << 16).collect();
         for poison in Poison::ALL.into_iter().filter(|&poison| poison != plan.placement.poison && !tainted.is_empty()) {
-            let (other, Run::Complete | Run::Incomplete(_)) = self.execute(target, plan, poison, None, effort)? else {
+            let (other, Run::Complete | Run::Incomplete(_)) =
+                self.execute(target, plan, poison, Shared::default(), effort)?
+            else {
                 continue;
             };
             for &(index, offset, (bits, taint)) in &tainted {
                 let region = &other.memory.regions[index];
-                if matches!(region.element(offset), (other, state) if other != bits && state != state::UNKNOWN) {
+                if matches!(other.memory.reader(index)(offset), (other, state) if other != bits && state != state::UNKNOWN)
+                {
                     let at = region.buffer.tensor.layout.index_at(offset).unwrap_or_default();
                     let (_, failure) = &case.taints[usize::from(taint - state::TAINTED)];
                     return Ok(Some(failure.clone().note(format!("the value reaches `{}`{at:?}", region.buffer.name))));
@@ -241,11 +240,11 @@ impl Kernels {
 
 impl Device for Emulator {
     fn run(&mut self, target: &Arc<Target>, plan: &Plan, _: Guards, effort: Effort) -> Result<Run> {
-        self.case = Shared::default();
+        let empty = std::mem::take(&mut self.case).recycled();
         let kernels = self.kernels.get_or_make(target, || Ok(Kernels::new(target)))?;
         // The race checker leaves a kernel with fences alone.
         kernels.programs.values_mut().for_each(|program| program.has_fences |= self.blind_to_races);
-        let (case, mut run) = kernels.execute(target, plan, plan.placement.poison, None, effort)?;
+        let (case, mut run) = kernels.execute(target, plan, plan.placement.poison, empty, effort)?;
         run = kernels.harmful_race(target, plan, (&case, &run), effort)?.map_or(run, Run::Failed);
         if !matches!(run, Run::Failed(_)) {
             run = kernels.tainted_output(target, plan, &case, effort)?.map_or(run, Run::Failed);
@@ -269,17 +268,15 @@ impl Emulator {
     pub fn blind_to_races() -> Self {
         Self { blind_to_races: true, ..Self::default() }
     }
-
-    fn region(&self, buffer: usize) -> &Region {
-        &self.case.memory.regions[self.first_buffer + buffer]
-    }
 }
 
 impl Readback for Emulator {
     fn known(&self, buffer: usize) -> Option<Vec<Range<u64>>> {
-        let region = Some(self.region(buffer)).filter(|region| region.is_forgotten())?;
+        let (memory, index) = (&self.case.memory, self.first_buffer + buffer);
+        let region = Some(&memory.regions[index]).filter(|region| region.is_forgotten())?;
         let layout = &region.buffer.tensor.layout;
-        let offsets = region.touched().flatten().filter(|&offset| region.element(offset).1 != state::UNKNOWN);
+        let mut element = memory.reader(index);
+        let offsets = region.touched().filter(|&offset| element(offset).1 != state::UNKNOWN);
         let dense = layout.is_row_major();
         let mut flats: Vec<u64> =
             offsets.filter_map(|offset| if dense { Some(offset) } else { layout.flat_at(offset) }).collect();
@@ -289,17 +286,19 @@ impl Readback for Emulator {
     }
 
     fn stream(&mut self, buffer: usize, windows: &[Range<u64>], visit: &mut dyn FnMut(Chunk) -> bool) -> Result<()> {
-        let region = self.region(buffer);
-        let Tensor { dtype, layout, .. } = &region.buffer.tensor;
-        let dense = layout.is_row_major();
+        let (memory, index) = (&self.case.memory, self.first_buffer + buffer);
+        let Tensor { dtype, layout, .. } = &memory.regions[index].buffer.tensor;
+        let (dense, size, mut element) = (layout.is_row_major(), dtype.size() as usize, memory.reader(index));
         for window in windows {
-            let (mut bytes, mut unknown) = (Vec::new(), Vec::new());
-            for flat in window.clone() {
-                let (bits, state) = region.element(if dense { flat } else { layout.offset_of_flat(flat) });
-                bytes.extend(&bits.to_le_bytes()[..dtype.size() as usize]);
-                unknown.push(state == state::UNKNOWN);
+            let len = (window.end - window.start) as usize;
+            // Each element is copied as a whole word, which the next one overwrites in part.
+            let (mut bytes, mut unknown) = (vec![0; len * size + 8], vec![false; len]);
+            for (i, flat) in window.clone().enumerate() {
+                let (bits, state) = element(if dense { flat } else { layout.offset_of_flat(flat) });
+                bytes[i * size..][..8].copy_from_slice(&bits.to_le_bytes());
+                unknown[i] = state == state::UNKNOWN;
             }
-            if !visit(Chunk { range: window.clone(), bytes: &bytes, unknown: &unknown }) {
+            if !visit(Chunk { range: window.clone(), bytes: &bytes[..len * size], unknown: &unknown }) {
                 break;
             }
         }

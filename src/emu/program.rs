@@ -1,13 +1,9 @@
 //! A kernel decoded for the interpreter: calls inlined, operands resolved, modifiers gone.
 
-use super::alu::Alu;
+use super::lanes::Alu;
 
-/// One register across a warp. Each instruction reads only as many low bits as its type has.
-pub type Lanes = [u64; 32];
-
-/// A register of the warp or, with [`CONSTANT`] set, an entry in the table of constants.
+/// A register of the warp. Constants have registers too, which nothing writes.
 pub type Reg = u32;
-pub const CONSTANT: Reg = 1 << 31;
 
 /// Generic addresses carry their space in their top byte.
 pub const SHARED_WINDOW: u64 = 0x71 << 56;
@@ -24,7 +20,7 @@ pub const RESERVED_SHARED: &str = "reserved shared memory";
 pub struct Program {
     pub code: Vec<Inst>,
     pub registers: usize,
-    pub constants: Vec<Lanes>,
+    pub constants: Vec<(Reg, u64)>,
     /// The registers that hold special values from the start of a thread.
     pub specials: Vec<(Reg, Special)>,
     /// Names and sizes. The first is the dynamic array, whose size the launch gives.
@@ -33,6 +29,7 @@ pub struct Program {
     pub param_offsets: Vec<usize>,
     /// It orders memory by fences, which the race checker cannot follow.
     pub has_fences: bool,
+    pub has_barriers: bool,
 }
 
 /// A module's `.global` or `.const` variable. These come first in memory.
@@ -209,14 +206,4 @@ impl Program {
     pub fn static_shared(&self) -> u64 {
         self.shared.iter().filter(|(name, _)| name != RESERVED_SHARED).map(|(_, bytes)| bytes).sum()
     }
-}
-
-/// The set bits of a lane mask.
-#[inline]
-pub fn lanes_of(mut mask: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lane = mask.trailing_zeros() as usize;
-        mask &= mask.wrapping_sub(1);
-        (lane < 32).then_some(lane)
-    })
 }

@@ -14,12 +14,12 @@ const MAX_READS: usize = 1 << 16;
 pub const STAND_INS: [u64; 3] = [0x7a50_7a50_7a50_7a50, 0xfa50_fa50_fa50_fa50, 0];
 
 /// A read by its block's number, its time and its thread. The emulator repeats those exactly.
-type Read = (u32, u32, u16);
+type Read = (u32, u32, usize);
 
 /// One load instruction that raced.
 #[derive(Clone)]
 pub struct Suspect {
-    instruction: (usize, u32),
+    instruction: (usize, usize),
     reads: FxHashSet<Read>,
     pub failure: Failure,
 }
@@ -35,20 +35,21 @@ impl RacyReads {
     /// Returns whether the read's instruction is new, and so needs [`Self::add`].
     pub fn note(&mut self, entry: usize, read: Access) -> bool {
         let has_room = self.trial.is_none() && self.suspects.len() < MAX_SUSPECTS;
-        let Some(known) = self.suspects.iter_mut().find(|known| known.instruction == (entry, read.pc)) else {
+        let Some(known) = self.suspects.iter_mut().find(|known| known.instruction == (entry, read.pc())) else {
             return has_room;
         };
-        known.reads.extend((known.reads.len() < MAX_READS).then_some((read.block, read.time, read.thread)));
+        known.reads.extend((known.reads.len() < MAX_READS).then_some((read.block(), read.time(), read.thread())));
         false
     }
 
     pub fn add(&mut self, entry: usize, read: Access, failure: Failure) {
-        self.suspects.push(Suspect { instruction: (entry, read.pc), reads: FxHashSet::default(), failure });
+        self.suspects.push(Suspect { instruction: (entry, read.pc()), reads: FxHashSet::default(), failure });
         self.note(entry, read);
     }
 
-    #[inline]
-    pub fn stand_in(&self, read: Read) -> Option<u64> {
-        self.trial.as_ref().filter(|(suspect, _)| suspect.reads.contains(&read)).map(|(_, value)| *value)
+    #[inline(always)]
+    pub fn stand_in(&self, read: Access) -> Option<u64> {
+        let (suspect, value) = self.trial.as_ref()?;
+        suspect.reads.contains(&(read.block(), read.time(), read.thread())).then_some(*value)
     }
 }

@@ -139,3 +139,33 @@ fn a_limit_is_suggested_as_a_require_line() {
     project.run("check kernel.toml --device emu --set length=999").exits(1).says("require = [\"length <= 256\"]");
     stays_clean(project.write("kernel.toml", manifest.replace("4096", "256")), EMULATOR);
 }
+
+/// One block of 64 threads, each of which runs `code` and then stores `sum`.
+fn with_ptx(code: &str) -> Project {
+    let project = project_from(
+        r#"
+        source = "own.ptx"
+        op = { name = "own", dims = ["n"], inputs.x = ["n"], outputs.y = [64] }
+        launch = [{ kernel = "own", grid = 1, block = 64, args = ["y", "x", "i64(n)"] }]
+        "#,
+    );
+    let ptx = format!(
+        ".version 8.0 .target sm_70 .address_size 64
+        .visible .entry own(.param .u64 py, .param .u64 px, .param .u64 pn) {{
+            .reg .pred p; .reg .b32 t, r, s; .reg .f32 v, sum; .reg .b64 y, x, n, i, j, at;
+            ld.param.u64 y, [py]; ld.param.u64 x, [px]; ld.param.u64 n, [pn];
+            mov.u32 t, %tid.x; cvt.u64.u32 i, t; mov.f32 sum, 0f3F800000;
+            {code}
+            mad.wide.u32 at, t, 4, y; st.global.f32 [at], sum; ret;
+        }}"
+    );
+    project.write("own.ptx", ptx);
+    project
+}
+
+#[test]
+fn a_lane_must_be_in_its_own_mask() {
+    let check = |code| with_ptx(code).run("check kernel.toml --device emu --set n=1");
+    check("shfl.sync.bfly.b32 r, t, 1, 31, 0xffff;").exits(1).says("mask leaves it out").says("lane 16");
+    check("and.b32 s, t, 16; shl.b32 s, 0xffff, s; shfl.sync.bfly.b32 r, t, 1, 31, s;").exits(0);
+}

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::float::Finish;
 use super::format::{Exact, Format, Mode};
-use super::{Alu, Mods, by_int, lanewise};
+use super::{Alu, Mods, by_int, lane_by_lane, lanewise};
 
 /// The outcomes that satisfy a comparison, as bits: less, equal, greater, unordered.
 fn outcomes(mods: &mut Mods) -> Option<u64> {
@@ -52,13 +52,32 @@ impl Test {
 
     /// Yields `truth` where the test holds for the values `shift` bits up, and 0 elsewhere.
     fn alu(self, ty: &str, shift: u32, truth: u64) -> Option<Alu> {
+        // For each outcome, the result's bit where the predicate is false, and above it where it is true.
+        let [less, equal, greater, unordered] =
+            [Some(Ordering::Less), Some(Ordering::Equal), Some(Ordering::Greater), None]
+                .map(|order| self.joined(order, 0) | self.joined(order, 1) << 1);
+        let pick = move |[is_less, is_equal, is_greater]: [bool; 3], predicate: u64| {
+            let when = |holds: bool, bits: u64| u64::from(holds).wrapping_neg() & (bits ^ unordered);
+            let both = unordered ^ when(is_less, less) ^ when(is_equal, equal) ^ when(is_greater, greater);
+            (both >> (predicate & 1) & 1).wrapping_neg() & truth
+        };
+        let single = |bits: u64| f32::from_bits(bits as u32);
         Some(match self.float {
-            Some(f) => {
-                lanewise(move |a, b, c, _| truth * self.joined(f.read(a >> shift).partial_cmp(&f.read(b >> shift)), c))
+            Some(f) if f.format == Format::F32 && !f.ftz => {
+                lanewise(move |a, b, c, _| pick(order(single(a), single(b)), c))
             }
-            None => by_int!(ty, T => lanewise(move |a, b, c, _| truth * self.joined(Some((a as T).cmp(&(b as T))), c))),
+            Some(f) if f.format == Format::F64 && !f.ftz => {
+                lanewise(move |a, b, c, _| pick(order(f64::from_bits(a), f64::from_bits(b)), c))
+            }
+            Some(f) => lane_by_lane(move |a, b, c, _| pick(order(f.read(a >> shift), f.read(b >> shift)), c)),
+            None => by_int!(ty, T => lanewise(move |a, b, c, _| pick(order(a as T, b as T), c))),
         })
     }
+}
+
+#[inline(always)]
+fn order<T: PartialOrd>(a: T, b: T) -> [bool; 3] {
+    [a < b, a == b, a > b]
 }
 
 /// The second result is the opposite comparison or, for a packed type, that of the upper halves.
@@ -77,13 +96,13 @@ pub(super) fn set(mods: &mut Mods) -> Option<Alu> {
     let Some((format, true)) = Format::of(from) else { return test.alu(from, 0, one.unwrap_or(u64::MAX)) };
     let (truth, width, f) = (one.unwrap_or(format.mask()), format.width(), test.float?);
     let half = move |a: u64, b: u64, c| truth * test.joined(f.read(a).partial_cmp(&f.read(b)), c);
-    Some(lanewise(move |a, b, c, _| half(a, b, c) | half(a >> width, b >> width, c) << width))
+    Some(lane_by_lane(move |a, b, c, _| half(a, b, c) | half(a >> width, b >> width, c) << width))
 }
 
 pub(super) fn slct(mods: &mut Mods) -> Option<Alu> {
     let finish = Finish::take(Format::F32, mods);
     Some(match mods.ty()? {
-        "f32" => lanewise(move |a, b, c, _| if finish.read(c) >= 0.0 { a } else { b }),
+        "f32" => lane_by_lane(move |a, b, c, _| if finish.read(c) >= 0.0 { a } else { b }),
         _ => lanewise(|a, b, c, _| if c as i32 >= 0 { a } else { b }),
     })
 }

@@ -2,7 +2,7 @@
 
 use super::float::Finish;
 use super::format::{Exact, Format, Mode};
-use super::{Alu, Mods, lanewise};
+use super::{Alu, Mods, lane_by_lane, lanewise, quick};
 use crate::ptx::type_size;
 
 #[derive(Clone, Copy)]
@@ -16,13 +16,13 @@ impl Int {
         Some(Self { unused: 64u32.checked_sub(8 * type_size(ty)? as u32)?, signed: ty.starts_with('s') })
     }
 
-    #[inline]
+    fn extension(self) -> impl Fn(u64) -> u64 {
+        let (mask, sign) = (u64::MAX >> self.unused, u64::from(self.signed) << (63 - self.unused));
+        move |bits| (bits & mask ^ sign).wrapping_sub(sign)
+    }
+
     fn extend(self, bits: u64) -> u64 {
-        if self.signed {
-            ((bits << self.unused) as i64 >> self.unused) as u64
-        } else {
-            bits << self.unused >> self.unused
-        }
+        self.extension()(bits)
     }
 
     fn value(self, bits: u64) -> i128 {
@@ -50,20 +50,23 @@ pub(super) fn cvt(mods: &mut Mods) -> Option<Alu> {
         (None, None) => {
             let (to, from) = (Int::of(to)?, Int::of(from)?);
             match mods.take("sat") {
-                true => lanewise(move |a, _, _, _| to.saturate(from.value(a))),
-                false => lanewise(move |a, _, _, _| to.extend(from.extend(a))),
+                true => lane_by_lane(move |a, _, _, _| to.saturate(from.value(a))),
+                false => {
+                    let (to, from) = (to.extension(), from.extension());
+                    lanewise(move |a, _, _, _| to(from(a)))
+                }
             }
         }
         (Some((format, _)), None) => {
             let (finish, from) = (Finish::take(format, mods), Int::of(from)?);
-            lanewise(move |a, _, _, _| finish.write(Exact::integer(from.value(a))))
+            lane_by_lane(move |a, _, _, _| finish.write(Exact::integer(from.value(a))))
         }
         (None, Some((format, _))) => {
             let (whole, finish, to) = (to_whole(mods)?, Finish::take(format, mods), Int::of(to)?);
             let nan = if format == Format::F64 || to.unused == 0 { to.extend(1 << (63 - to.unused)) } else { 0 };
             // A GPU extends the sign of a byte to 16 bits, and no sign further, however wide the register.
             let kept = u64::MAX >> to.unused.min(48);
-            lanewise(move |a, _, _, _| match finish.read(a) {
+            lane_by_lane(move |a, _, _, _| match finish.read(a) {
                 value if value.is_nan() => nan & kept,
                 value => to.saturate(whole(value) as i128) & kept,
             })
@@ -75,6 +78,7 @@ pub(super) fn cvt(mods: &mut Mods) -> Option<Alu> {
 fn between_floats((to, packs): (Format, bool), (from, unpacks): (Format, bool), mods: &mut Mods) -> Alu {
     let (whole, finite) = (to_whole(mods), mods.take("satfinite"));
     let mut result = Finish::take(to, mods);
+    let (asked, is_simple) = (result, whole.is_none() && !finite);
     let is_copy = whole.is_none() && result.is_plain();
     match (to, from) {
         (Format::F32, Format::F32) | (Format::F64, Format::F64) if is_copy => return lanewise(|a, _, _, _| a),
@@ -100,8 +104,11 @@ fn between_floats((to, packs): (Format, bool), (from, unpacks): (Format, bool), 
         if to == Format::TF32 { bits << 13 } else { bits }
     };
     match (packs, unpacks) {
-        (false, _) => lanewise(move |a, _, _, _| one(a)),
-        (true, false) => lanewise(move |a, b, _, _| one(a) << to.width() | one(b)),
-        (true, true) => lanewise(move |a, _, _, _| one(a >> from.width()) << to.width() | one(a)),
+        (false, _) => {
+            let general = lane_by_lane(move |a, _, _, _| one(a));
+            if is_simple { quick::conversion(asked, from, general) } else { general }
+        }
+        (true, false) => lane_by_lane(move |a, b, _, _| one(a) << to.width() | one(b)),
+        (true, true) => lane_by_lane(move |a, _, _, _| one(a >> from.width()) << to.width() | one(a)),
     }
 }

@@ -3,7 +3,7 @@
 //! Approximate instructions are computed accurately, which is within their stated error.
 
 use super::format::{Exact, Format, Mode};
-use super::{Alu, Mods, lanewise};
+use super::{Alu, Mods, lane_by_lane, quick};
 use crate::emu::program::Update;
 
 type Scalar = Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>;
@@ -25,9 +25,14 @@ impl Finish {
     }
 
     pub fn is_plain(self) -> bool {
-        self.mode == Mode::Nearest && !(self.ftz || self.sat || self.relu)
+        self.mode == Mode::Nearest && !self.ftz && !self.clamps()
     }
 
+    pub fn clamps(self) -> bool {
+        self.sat || self.relu
+    }
+
+    #[inline]
     fn flushed(self, bits: u64) -> u64 {
         if self.ftz { self.format.flush(bits) } else { bits & self.format.mask() }
     }
@@ -54,39 +59,26 @@ impl Finish {
     }
 }
 
-/// The plain f32 operations that most kernels spend their time in.
-fn common(opcode: &str) -> Option<Alu> {
-    fn lift(f: impl Fn(f32, f32, f32) -> f32 + Send + Sync + 'static) -> Option<Alu> {
-        Some(lanewise(move |a, b, c, _| {
-            let value = f(f32::from_bits(a as u32), f32::from_bits(b as u32), f32::from_bits(c as u32));
-            if value.is_nan() { Format::F32.nan() } else { value.to_bits().into() }
-        }))
-    }
-    match opcode {
-        "add" => lift(|a, b, _| a + b),
-        "sub" => lift(|a, b, _| a - b),
-        "mul" => lift(|a, b, _| a * b),
-        "fma" | "mad" => lift(f32::mul_add),
-        _ => None,
-    }
-}
-
 pub(super) fn operation(opcode: &str, mods: &mut Mods) -> Option<Alu> {
     let (format, packed) = Format::of(mods.ty()?)?;
     let finish = Finish::take(format, mods);
-    if let Some(fast) = common(opcode).filter(|_| format == Format::F32 && finish.is_plain()) {
-        return Some(fast);
-    }
+    let has_shortcut = !packed && !mods.clone().take("xorsign");
+    let general = general(opcode, finish, packed, mods)?;
+    Some(if has_shortcut { quick::float(opcode, finish, general) } else { general })
+}
+
+pub(super) fn general(opcode: &str, finish: Finish, packed: bool, mods: &mut Mods) -> Option<Alu> {
+    let format = finish.format;
     let scalar = twice_if(packed, format, scalar(opcode, finish, mods)?);
     if format == Format::F64 && !finish.ftz && !["copysign", "testp"].contains(&opcode) {
         let prefers_first = opcode == "div";
-        return Some(lanewise(move |a, b, c, _| {
+        return Some(lane_by_lane(move |a, b, c, _| {
             let result = scalar(a, b, c);
             let passed = passed_nan(result, if prefers_first { [a, b, c] } else { [b, c, a] });
             passed.map_or(result, |nan| format.quiet(nan, format))
         }));
     }
-    Some(lanewise(move |a, b, c, _| scalar(a, b, c)))
+    Some(lane_by_lane(move |a, b, c, _| scalar(a, b, c)))
 }
 
 /// Only f64 arithmetic passes a NaN on. Of several, it is the first in the order given.

@@ -1,7 +1,7 @@
 //! Integer, bit and predicate instructions.
 
 use super::video::part;
-use super::{Alu, Mods, by_int, lanewise};
+use super::{Alu, Mods, by_int, lane_by_lane, lanewise, quick};
 
 pub(super) fn operation(opcode: &str, mods: &mut Mods) -> Option<Alu> {
     let ty = mods.ty()?;
@@ -38,17 +38,18 @@ fn arithmetic(opcode: &str, ty: &str, mods: &mut Mods) -> Option<Alu> {
         },
         "mul24" | "mad24" => {
             let shift = if mods.take_any(&["lo", "hi"])? == "hi" { 16 } else { 0 };
-            by_int!(ty, T => lanewise(move |a, b, c, _| {
+            by_int!(ty, T => lane_by_lane(move |a, b, c, _| {
                 let product = (((a as T) << 8 >> 8) as i128 * ((b as T) << 8 >> 8) as i128) >> shift;
                 if sat { saturated(product + c as i32 as i128) } else { (product as u64).wrapping_add(c) }
             }))
         }
         // PTX leaves division by zero unspecified. GPUs yield all ones and do not trap.
         "div" => {
-            by_int!(ty, T => lanewise(|a, b, _, _| if b as T == 0 { u64::MAX } else { (a as T).wrapping_div(b as T) as u64 }))
+            let general = by_int!(ty, T => lane_by_lane(|a, b, _, _| if b as T == 0 { u64::MAX } else { (a as T).wrapping_div(b as T) as u64 }));
+            if ty == "u32" { quick::quotient_u32(general) } else { general }
         }
         "rem" => {
-            by_int!(ty, T => lanewise(|a, b, _, _| if b as T == 0 { u64::MAX } else { (a as T).wrapping_rem(b as T) as u64 }))
+            by_int!(ty, T => lane_by_lane(|a, b, _, _| if b as T == 0 { u64::MAX } else { (a as T).wrapping_rem(b as T) as u64 }))
         }
         "abs" => by_int!(ty, T => lanewise(|a, _, _, _| (a as T).abs_diff(0) as u64)),
         "neg" => lanewise(|a, _, _, _| a.wrapping_neg()),
@@ -73,7 +74,7 @@ pub fn carry_out(opcode: &str, mods: &Mods) -> Option<Alu> {
     Some(match opcode {
         "add" | "addc" => lanewise(move |a, b, _, carry| ((cut(a) + cut(b) + cut(carry)) >> width) as u64),
         "sub" | "subc" => lanewise(move |a, b, _, borrow| u64::from(cut(a) < cut(b) + cut(borrow))),
-        "mad" | "madc" => by_int!(ty, T => lanewise(move |a, b, c, carry| {
+        "mad" | "madc" => by_int!(ty, T => lane_by_lane(move |a, b, c, carry| {
             let product = (a as T as i128).wrapping_mul(b as T as i128) >> if high { width } else { 0 };
             ((cut(product as u64) + cut(c) + cut(carry)) >> width) as u64
         })),
@@ -84,7 +85,7 @@ pub fn carry_out(opcode: &str, mods: &Mods) -> Option<Alu> {
 /// A dot product of `width`-bit parts of one word with bytes of another, from byte `first` on.
 fn dot(width: u32, first: u32, mods: &Mods) -> Option<Alu> {
     let [a_signed, b_signed] = [mods.types.first()?, mods.types.get(1)?].map(|ty| *ty == "s32");
-    Some(lanewise(move |a, b, c, _| {
+    Some(lane_by_lane(move |a, b, c, _| {
         let products = (0..32 / width).map(|i| part(a, i, width, a_signed) * part(b, first + i, 8, b_signed));
         c.wrapping_add_signed(products.sum())
     }))
@@ -132,7 +133,7 @@ fn permute(mods: &mut Mods) -> Alu {
         "ecr" => [0x0000, 0x1110, 0x2210, 0x3210],
         _ => [0x1010, 0x3232, 0x1010, 0x3232],
     });
-    lanewise(move |a, b, c, _| {
+    lane_by_lane(move |a, b, c, _| {
         let (bytes, selectors) =
             ((b << 32 | a as u32 as u64).to_le_bytes(), fixed.map_or(c, |fixed| fixed[c as usize & 3]));
         let byte = |selector: u64| bytes[selector as usize & 7];
@@ -155,12 +156,12 @@ fn bit_fields(opcode: &str, ty: &str, mods: &mut Mods) -> Option<Alu> {
         "brev" => by_int!(ty, T => lanewise(|a, _, _, _| (a as T).reverse_bits() as u64)),
         "bfind" => {
             let as_shift = mods.take("shiftamt");
-            by_int!(ty, T => lanewise(move |a, _, _, _| {
+            by_int!(ty, T => lane_by_lane(move |a, _, _, _| {
                 let skipped = if (a as T as i128) < 0 { (a as T).leading_ones() } else { (a as T).leading_zeros() };
                 if skipped == T::BITS { u64::MAX } else if as_shift { skipped.into() } else { (T::BITS - 1 - skipped).into() }
             }))
         }
-        "bfe" => by_int!(ty, T => lanewise(move |a, start, len, _| {
+        "bfe" => by_int!(ty, T => lane_by_lane(move |a, start, len, _| {
             let (start, len) = (start as u32 & read, len as u32 & read);
             extended((a as T).unbounded_shr(start) as u64, len.min(T::BITS), signed)
         })),
@@ -168,7 +169,7 @@ fn bit_fields(opcode: &str, ty: &str, mods: &mut Mods) -> Option<Alu> {
             let mask = ones(len as u32 & read).unbounded_shl(start as u32 & read);
             b & !mask | a.unbounded_shl(start as u32 & read) & mask
         }),
-        "fns" => lanewise(|mask, base, offset, _| nth_set_bit(mask as u32, base as u32 & 31, offset as i32).into()),
+        "fns" => lane_by_lane(|mask, base, offset, _| nth_set_bit(mask as u32, base as u32 & 31, offset as i32).into()),
         "bmsk" | "szext" => match (opcode, mods.take_any(&["wrap", "clamp"])? == "wrap") {
             ("bmsk", wraps) => lanewise(move |start, len, _, _| ones(amount(len, wraps)) << amount(start, wraps)),
             (_, wraps) => lanewise(move |a, len, _, _| extended(a, amount(len, wraps), signed)),

@@ -11,21 +11,39 @@ mod convert;
 mod float;
 mod format;
 mod integer;
+mod quick;
 mod video;
 
-use super::program::{Lanes, Update};
+use super::lanes::{Alu, lanes_of, vectorised_alu};
+use super::program::Update;
 use crate::ptx::{Instruction, type_size};
 
 pub use integer::carry_out;
 
-pub type Alu = Box<dyn Fn(&mut Lanes, [&Lanes; 4]) + Send + Sync>;
-
 /// Lifts a function of one lane's operands. It is inlined into the loop, which can then vectorise.
-#[inline]
 pub fn lanewise(f: impl Fn(u64, u64, u64, u64) -> u64 + Send + Sync + 'static) -> Alu {
-    Box::new(move |out, [a, b, c, d]| {
-        for i in 0..32 {
-            out[i] = f(a[i], b[i], c[i], d[i]);
+    vectorised_alu(
+        #[inline(always)]
+        move |out, [a, b, c, d], _| {
+            for lane in 0..32 {
+                out[lane] = f(a[lane], b[lane], c[lane], d[lane]);
+            }
+        },
+    )
+}
+
+/// Lifts a function that costs too much to vectorise. Idle lanes skip it, and so does a lane with
+/// its neighbour's operands, which makes a value that the warp shares cost one call.
+pub fn lane_by_lane(f: impl Fn(u64, u64, u64, u64) -> u64 + Send + Sync + 'static) -> Alu {
+    Box::new(move |out, [a, b, c, d], active| {
+        let mut last = None;
+        for lane in lanes_of(active) {
+            let operands = (a[lane], b[lane], c[lane], d[lane]);
+            out[lane] = match last {
+                Some((same, result)) if same == operands => result,
+                _ => f(operands.0, operands.1, operands.2, operands.3),
+            };
+            last = Some((operands, out[lane]));
         }
     })
 }

@@ -1,7 +1,7 @@
 //! The video instructions, on whole registers or on all their halves or bytes. Those that select
 //! parts of a register are unsupported.
 
-use super::{Alu, Mods, lanewise};
+use super::{Alu, Mods, lane_by_lane};
 
 /// Part `index` of a word, which is `width` bits wide.
 pub(super) fn part(bits: u64, index: u32, width: u32, signed: bool) -> i64 {
@@ -29,7 +29,7 @@ pub(super) fn operation(opcode: &str, mods: &mut Mods) -> Option<Alu> {
     let parts = opcode.chars().last()?.to_digit(10).unwrap_or(1);
     let (width, sums, saturates) = (32 / parts, mods.take("add"), parts > 1 && mods.take("sat"));
     let most = (1i64 << (width - u32::from(d_signed))) - 1;
-    Some(lanewise(move |a, b, c, _| {
+    Some(lane_by_lane(move |a, b, c, _| {
         let result = |i: u32| apply(part(a, i, width, a_signed), limit(part(b, i, width, b_signed)));
         if sums {
             return c.wrapping_add_signed((0..parts).map(result).sum());

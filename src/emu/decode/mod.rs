@@ -11,8 +11,9 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use super::alu::{self, Alu, Mods, lanewise};
-use super::program::{CONSTANT, Flow, Global, Inst, Op, PARAMS, Program, Reg};
+use super::alu::{self, Mods, lanewise};
+use super::lanes::Alu;
+use super::program::{Flow, Global, Inst, Op, PARAMS, Program, Reg};
 use crate::ptx::{Function, Instruction, Module, Operand, type_size};
 
 /// Inlining can multiply code without end. Calls past these limits are unsupported.
@@ -21,7 +22,7 @@ const GROWTH: usize = 256;
 const MAX_CALL_DEPTH: usize = 64;
 
 /// The constant 0, which also stands for an absent operand.
-const ZERO: Reg = CONSTANT;
+const ZERO: Reg = 10;
 /// Where unwanted results go, the carry flag, and the first of each instruction's temporaries.
 const DISCARD: Reg = 0;
 const CARRY: Reg = 1;
@@ -63,13 +64,14 @@ pub(super) fn programs(
 fn program(module: &Module, entry: usize, globals: &mut IndexMap<usize, Global>) -> Program {
     let program = Program {
         code: Vec::new(),
-        registers: TEMPORARIES.end as usize,
-        constants: vec![[0; 32]],
+        registers: ZERO as usize + 1,
+        constants: Vec::new(),
         specials: Vec::new(),
         shared: vec![("dynamic shared memory".into(), 0)],
         local_bytes: 0,
         param_offsets: Vec::new(),
         has_fences: false,
+        has_barriers: false,
     };
     let mut decoder = Decoder {
         module,
@@ -102,6 +104,7 @@ fn program(module: &Module, entry: usize, globals: &mut IndexMap<usize, Global>)
 
 impl Decoder<'_> {
     fn emit(&mut self, op: Op) {
+        self.program.has_barriers |= matches!(op, Op::Barrier(_));
         self.program.code.push(Inst { guard: self.guard, op, origin: self.origin });
     }
 
@@ -111,7 +114,7 @@ impl Decoder<'_> {
     }
 
     fn emit_move(&mut self, dst: Reg, src: Reg) {
-        self.emit_alu(Box::new(|out, [a, ..]| *out = *a), dst, &[src], Flow::All);
+        self.emit_alu(lanewise(|a, _, _, _| a), dst, &[src], Flow::All);
     }
 
     fn inline(&mut self, index: usize) -> Option<()> {
@@ -134,7 +137,7 @@ impl Decoder<'_> {
             let start = self.program.code.len();
             starts.push(start);
             (self.origin, self.temporaries, self.guard) = ((index as u32, position as u32), TEMPORARIES, None);
-            if self.instruction(instruction, function).is_none() {
+            if self.instruction(instruction, function).is_none() || self.is_out_of_registers() {
                 self.program.code.truncate(start);
                 self.emit(Op::Unsupported(describe(instruction)));
             } else if ["bra", "brx", "ret"].contains(&instruction.opcode.as_str()) {

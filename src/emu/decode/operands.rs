@@ -3,10 +3,10 @@
 use std::collections::hash_map::Entry;
 
 use super::call::function_address;
-use super::{DISCARD, Decoder};
+use super::{DISCARD, Decoder, ZERO};
 use crate::emu::alu::lanewise;
 use crate::emu::memory::Memory;
-use crate::emu::program::{CONSTANT, Flow, Global, Program, RESERVED_SHARED, Reg, Special};
+use crate::emu::program::{Flow, Global, Program, RESERVED_SHARED, Reg, Special};
 use crate::ptx::{Operand, Space, type_size};
 
 /// Real limits are lower: 512 KiB for a thread, and 227 KiB for a block.
@@ -32,10 +32,20 @@ fn literal(operand: &Operand, ty: &str) -> Option<u64> {
 }
 
 impl Decoder<'_> {
+    /// Once this holds, every further instruction is unsupported.
+    pub(super) fn is_out_of_registers(&self) -> bool {
+        self.program.registers >= MAX_REGISTERS
+    }
+
     pub(super) fn constant(&mut self, value: u64) -> Reg {
+        if self.is_out_of_registers() {
+            return ZERO;
+        }
         *self.constants.entry(value).or_insert_with(|| {
-            self.program.constants.push([value; 32]);
-            CONSTANT | (self.program.constants.len() - 1) as Reg
+            let register = self.program.registers as Reg;
+            self.program.constants.push((register, value));
+            self.program.registers += 1;
+            register
         })
     }
 
