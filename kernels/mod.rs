@@ -37,6 +37,8 @@ mod moments;
 mod ranking;
 mod sliding;
 
+pub mod torch;
+
 #[cfg(test)]
 #[path = "../tests/torch/agreement.rs"]
 mod agreement;

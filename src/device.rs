@@ -52,6 +52,8 @@ pub enum Run {
     TimedOut(Duration),
     /// The case could not start, for the reason given.
     Skipped(String),
+    /// The target's own code turned it down, with this message.
+    Refused(String),
 }
 
 /// Why the emulator left blocks out, the mildest reason first.

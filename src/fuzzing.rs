@@ -57,7 +57,9 @@ pub fn manifest(text: &str) {
     let source = Source::new("input.toml", text);
     let Ok(manifest) = Manifest::parse(source.clone(), kernels::op) else { return };
     // A Python reference would be looked for on disk.
-    let builtin = BUILTINS.iter().find(|target| target.bundle.ptx.name == *manifest.code.get_ref());
+    let builtin = BUILTINS
+        .iter()
+        .find(|target| manifest.code.as_ref().is_some_and(|code| *code.get_ref() == target.bundle.ptx.name));
     let bundle = builtin.filter(|_| manifest.op.python.is_none()).map(|target| target.bundle.clone());
     let Ok(space) = Space::new(manifest, Vec::new()) else { return };
     let target = bundle.and_then(|bundle| Target::new(Bundle { manifest: source, ..bundle }).ok());

@@ -48,6 +48,8 @@ mod device;
 
 mod cuda;
 mod emu;
+mod torch;
+
 mod judge;
 
 mod worker;

@@ -2,15 +2,17 @@
 
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::case::Case;
-use crate::device::{DeviceInfo, Effort, Guards, Reached};
+use crate::device::{Device, DeviceInfo, Effort, Guards, Reached, Run};
 use crate::error::{Error, Result};
-use crate::judge::{Options, Outcome};
+use crate::judge::{Options, Outcome, judge_callable};
 use crate::shrink::halved;
+use crate::space::Refusal;
 use crate::target::{Target, Tools};
+use crate::torch::{self, Host, Runner};
 use crate::verdict::{Failure, Kind, OutputBits, Verdict};
 use crate::worker::{DeviceId, Lost, Reply, Worker};
 
@@ -19,7 +21,9 @@ const ATTEMPTS: usize = 6;
 /// Left free for the spare worker's context, and for rounding buffers up to tiles.
 const GPU_HEADROOM: u64 = 3 << 30;
 /// Even one GPU thread does this much work within the timeout.
-const SERIAL_WORK: u64 = 1 << 20;
+const SERIAL_WORK: u64 = torch::SMALL_WORK;
+/// For a Python target on the CPU, whose tensors are real and come through a socket.
+const CPU_MEMORY: u64 = 256 << 20;
 /// A command that runs fewer cases than this is over before a spare worker would be of use.
 const SPARE_AFTER: u64 = 4;
 
@@ -29,6 +33,8 @@ const ONLY_EMULATED: &str = "the emulator's checkers saw this; it did not show o
 pub enum DeviceChoice {
     Auto,
     Only(DeviceId),
+    /// Python targets on CPU tensors.
+    Cpu,
 }
 
 impl FromStr for DeviceChoice {
@@ -39,10 +45,10 @@ impl FromStr for DeviceChoice {
             "auto" => return Ok(Self::Auto),
             "emu" => DeviceId::Emulator,
             "cuda" => DeviceId::Cuda(0),
-            "cpu" => return Err("`cpu` is for Python targets; `emu` runs a CUDA kernel without a GPU"),
+            "cpu" => return Ok(Self::Cpu),
             other => {
                 let ordinal = other.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse::<u16>().ok());
-                DeviceId::Cuda(ordinal.ok_or("expected auto, cuda, cuda:N or emu")?.into())
+                DeviceId::Cuda(ordinal.ok_or("expected auto, cuda, cuda:N, emu or cpu")?.into())
             }
         }))
     }
@@ -67,10 +73,18 @@ pub struct Backend {
     pub interrupt: Arc<AtomicBool>,
     /// The worker that found the device.
     first: Mutex<Option<Worker>>,
+    choice: DeviceChoice,
+    torch: OnceLock<Host>,
 }
 
 impl Backend {
     pub fn open(choice: DeviceChoice, max_memory: Option<u64>, interrupt: Arc<AtomicBool>) -> Result<Self> {
+        if choice == DeviceChoice::Cpu {
+            let mut cpu =
+                Self::open(DeviceChoice::Only(DeviceId::Emulator), max_memory.or(Some(CPU_MEMORY)), interrupt)?;
+            cpu.info.name = "CPU, where no CUDA code runs".into();
+            return Ok(Self { choice, ..cpu });
+        }
         let id = if let DeviceChoice::Only(id) = choice { id } else { DeviceId::Cuda(0) };
         let (worker, greeting) = retrying(|| {
             let mut worker = Worker::spawn(id, interrupt.clone())?;
@@ -92,11 +106,13 @@ impl Backend {
                     referee: None,
                     interrupt,
                     first: Mutex::new(Some(worker)),
+                    choice,
+                    torch: OnceLock::new(),
                 })
             }
             Err(why) if choice == DeviceChoice::Auto => {
                 let emulator = Self::open(DeviceChoice::Only(DeviceId::Emulator), max_memory, interrupt)?;
-                Ok(Self { no_gpu: Some(why), ..emulator })
+                Ok(Self { no_gpu: Some(why), choice, ..emulator })
             }
             Err(why) => Err(Error::harness(format!("--device cuda: {why}; --device emu needs no GPU"))),
         }
@@ -106,8 +122,35 @@ impl Backend {
         self.id != DeviceId::Emulator
     }
 
-    pub fn default_jobs(&self) -> usize {
-        if self.is_gpu() { 1 } else { std::thread::available_parallelism().map_or(1, usize::from) }
+    /// The interpreter that Python targets run in.
+    pub fn torch(&self) -> &Host {
+        let ordinal = if let DeviceId::Cuda(ordinal) = self.id { Some(ordinal) } else { None };
+        self.torch.get_or_init(|| Host::new(ordinal, self.tools.python.clone(), self.interrupt.clone()))
+    }
+
+    /// The error names no target, for it holds for all of this kind.
+    pub fn can_run(&self, target: &Target) -> Result<()> {
+        const NO_EMULATOR: &str = "a Python target needs a GPU, or `--device cpu` to run on CPU tensors";
+        match (target.is_python(), self.choice) {
+            (false, DeviceChoice::Cpu) => {
+                Err(Error::input("`cpu` is for Python targets; `emu` runs a CUDA kernel without a GPU"))
+            }
+            (false, _) => Ok(()),
+            (true, DeviceChoice::Only(DeviceId::Emulator)) => Err(Error::input(NO_EMULATOR)),
+            (true, DeviceChoice::Auto) if !self.is_gpu() => Err(Error::harness(NO_EMULATOR)),
+            (true, _) => self.torch().version().map(drop),
+        }
+    }
+
+    /// Python is slow enough to keep several cores busy beside one GPU. Under `--cases` any job may
+    /// need all of the GPU's memory.
+    pub fn default_jobs(&self, targets: &[Arc<Target>], is_timed: bool) -> usize {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        match self.is_gpu() {
+            true if is_timed && targets.iter().all(|target| target.is_python()) => cores.min(4),
+            true => 1,
+            false => cores,
+        }
     }
 
     /// Whether the emulator's checkers look at cases beside the GPU. A race seldom shows on one.
@@ -123,6 +166,7 @@ impl Backend {
     /// As `--device` spells it.
     pub fn label(&self) -> String {
         match self.id {
+            _ if self.choice == DeviceChoice::Cpu => "cpu".into(),
             DeviceId::Emulator => "emu".into(),
             DeviceId::Cuda(0) => "cuda".into(),
             DeviceId::Cuda(ordinal) => format!("cuda:{ordinal}"),
@@ -204,25 +248,49 @@ pub struct Oracle<'a> {
     pub backend: &'a Backend,
     device: Seat,
     emulator: Seat,
+    python: torch::Seat,
+    /// The most that one of its cases may take.
+    pub max_memory: u64,
 }
 
 impl<'a> Oracle<'a> {
     pub fn new(backend: &'a Backend) -> Self {
         let first = backend.first.lock().ok().and_then(|mut first| first.take());
         let seat = |id, worker| Seat { id, worker, spare: None, asked: 0 };
-        Self { backend, device: seat(backend.id, first), emulator: seat(DeviceId::Emulator, None) }
+        let (device, emulator) = (seat(backend.id, first), seat(DeviceId::Emulator, None));
+        Self { backend, device, emulator, python: torch::Seat::default(), max_memory: backend.max_memory }
     }
 
     /// The next check gets a GPU context that has run nothing. The emulator keeps nothing anyway.
     pub fn refresh(&mut self) {
         self.device.worker.take_if(|_| self.backend.is_gpu());
+        self.python.refresh();
+    }
+
+    fn ask(&mut self, target: &Arc<Target>, case: &Case, options: Options) -> Result<Reply> {
+        self.backend.can_run(target)?;
+        if !target.is_python() {
+            return self.device.ask(self.backend, target, case, options);
+        }
+        let mut runner = Runner::new(self.backend.torch(), &mut self.python, target, case, options.max_memory)?;
+        let outcome = judge_callable(&mut runner, target, case, options);
+        Ok(Reply { outcome, reached: None, spent: runner.faulted, cold: runner.cold })
+    }
+
+    /// The size in bytes of each allocation that a Python target makes, if it runs the case cleanly.
+    pub fn allocations(&mut self, target: &Arc<Target>, case: &Case) -> Result<Option<Vec<u64>>> {
+        let plan = target.plan(case, &target.space.admit(case).map_err(Refusal::into_error)?)?;
+        let mut runner = Runner::new(self.backend.torch(), &mut self.python, target, case, self.max_memory)?;
+        runner.allocations = Some(Vec::new());
+        let run = runner.run(target, &plan, Guards::Unmapped, Effort::Quick)?;
+        Ok(runner.allocations.filter(|_| matches!(run, Run::Complete)))
     }
 
     /// The device's own verdict.
     pub fn check(&mut self, target: &Arc<Target>, case: &Case, guards: Guards, effort: Effort) -> Result<Answer> {
-        let Backend { only_guards, max_memory, ref referee, .. } = *self.backend;
+        let (Backend { only_guards, referee, .. }, max_memory) = (self.backend, self.max_memory);
         let options = Options { guards: only_guards.unwrap_or(guards), effort, max_memory, outputs: referee.is_some() };
-        let Reply { outcome, reached, spent, cold } = self.device.ask(self.backend, target, case, options)?;
+        let Reply { outcome, reached, spent, cold } = self.ask(target, case, options)?;
         let (verdict, faults) = match outcome? {
             Outcome::Verdict(verdict) => (verdict, u32::from(spent)),
             Outcome::Outputs(checked, outputs) => {
@@ -260,6 +328,9 @@ impl<'a> Oracle<'a> {
 
     /// The emulator's verdict, unless it cannot run this kernel.
     pub fn emulate(&mut self, target: &Arc<Target>, case: &Case) -> Option<Answer> {
+        if target.is_python() {
+            return None;
+        }
         let options = Options {
             guards: Guards::Unmapped,
             effort: Effort::Quick,
@@ -300,11 +371,13 @@ impl<'a> Oracle<'a> {
         if sizes.and_then(|sizes| target.space.schema().work(&sizes).ok()) <= Some(SERIAL_WORK) {
             return Ok(hang.into());
         }
-        if let Some(half) = halved(&target.space, case) {
+        // A Python target's quick timeout is short, and says too little to be worth a second one.
+        let is_telling = !target.is_python() || options.effort == Effort::Thorough;
+        if let Some(half) = halved(&target.space, case).filter(|_| is_telling) {
             // The first run pays for the worker's start and its mappings, so the second is timed.
             let options = Options { effort: Effort::Quick, outputs: false, ..options };
             let mut passes = || {
-                let outcome = self.device.ask(self.backend, target, &half, options)?.outcome?;
+                let outcome = self.ask(target, &half, options)?.outcome?;
                 Ok(matches!(outcome, Outcome::Verdict(Verdict::Pass(_))))
             };
             if passes()? {

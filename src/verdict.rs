@@ -10,6 +10,8 @@ pub enum Verdict {
     Fail(Box<Failure>),
     /// The case was not run, for the reason given.
     Skip(String),
+    /// The target turned the case down in so many words, which states a limit.
+    Refused(String),
     /// The case was run, and nothing can be concluded.
     Inconclusive(String),
 }

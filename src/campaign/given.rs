@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::survey::survey;
 use super::triage::{Lead, Triage};
 use super::{Event, Listener, Summary, keep};
 use crate::case::{Case, Placement};
@@ -28,6 +29,7 @@ pub fn check(
     listener: Listener,
 ) -> Result<Summary> {
     let (mut oracle, mut summary) = (Oracle::new(backend), Summary::default());
+    let target = &survey(&mut oracle, target)?;
     let Answer { mut verdict, mut emulated, .. } = oracle.examine(target, &case)?;
     // On a GPU one run guards only one end of each buffer exactly, and one poison has blind spots.
     for placement in Placement::VARIED.into_iter().skip(1) {

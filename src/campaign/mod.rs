@@ -7,6 +7,7 @@ mod replay;
 mod schedule;
 mod search;
 mod summary;
+mod survey;
 mod symptoms;
 mod triage;
 

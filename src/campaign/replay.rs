@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::survey::survey;
 use super::triage::{Lead, Triage};
 use super::{Event, Finding, Listener, Replayed, Status, Summary};
 use crate::corpus::{self, Saved};
@@ -101,6 +102,7 @@ impl<'a> Replayer<'a> {
         let (status, detail) = match &answer.verdict {
             Verdict::Fail(failure) => (if is_known { Status::Known } else { Status::Failed }, failure.message.clone()),
             Verdict::Skip(why) | Verdict::Inconclusive(why) => (Status::Skipped, format!("not checked: {why}")),
+            Verdict::Refused(why) => (Status::Skipped, format!("refused: {why}")),
             Verdict::Pass(Checked { partial: Some(why), .. }) => (Status::Partial, format!("checked in part: {why}")),
             Verdict::Pass(_) if is_known => (
                 Status::Fixed,
@@ -142,7 +144,7 @@ impl<'a> Replayer<'a> {
         let (target, Answer { verdict: Verdict::Fail(failure), emulated, .. }) = self.judge(file, &saved)? else {
             return Ok(());
         };
-        let start = Instant::now();
+        let (start, target) = (Instant::now(), survey(&mut self.oracle, &target)?);
         (self.listener)(Event::Shrinking { target: &target, failure: &failure });
         let lead = Lead { case: saved.case, failure: *failure, effort: Effort::Thorough, emulated };
         let shrunk = Triage::new(&mut self.oracle, &target, Vec::new()).run(lead)?;

@@ -10,9 +10,27 @@ use crate::generate::Scale;
 use crate::oracle::Answer;
 use crate::verdict::Verdict;
 
-/// Each scale's share of a target's time, so that huge cases come early and often and do not
-/// starve the small ones.
-const SHARES: [f64; 5] = [0.12, 0.22, 0.2, 0.4, 0.06];
+/// Which scales a job runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lane {
+    All,
+    /// One job has the GPU's memory to itself, and runs the cases that need it.
+    Large,
+    /// The others run what needs little.
+    Small,
+}
+
+impl Lane {
+    /// Each scale's share of a target's time, so that huge cases come early and often and do not
+    /// starve the small ones.
+    fn shares(self) -> [f64; 5] {
+        match self {
+            Self::All => [0.12, 0.22, 0.2, 0.4, 0.06],
+            Self::Large => [0.0, 0.0, 0.04, 0.88, 0.08],
+            Self::Small => [0.15, 0.35, 0.35, 0.0, 0.15],
+        }
+    }
+}
 
 /// Shard `number` of `count` takes every `count`-th case of each target. Numbers start at 1.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,9 +88,10 @@ impl fmt::Display for Shard {
 #[derive(Clone, Default)]
 struct Account {
     issued: u64,
-    total: Duration,
-    /// By scale.
-    spent: [Duration; 5],
+    /// By lane.
+    total: [Duration; 3],
+    /// By lane and scale.
+    spent: [[Duration; 5]; 3],
     /// Some case of it was checked, at least in part.
     checked: bool,
     closed: bool,
@@ -88,6 +107,7 @@ impl Account {
 pub struct Ticket {
     pub target: usize,
     pub index: u64,
+    lane: Lane,
     /// `None` when cases are counted, for they must then not depend on timing.
     pub scale: Option<Scale>,
 }
@@ -116,7 +136,7 @@ impl Schedule {
         }
     }
 
-    pub fn next(&mut self) -> Option<Ticket> {
+    pub fn next(&mut self, lane: Lane) -> Option<Ticket> {
         // However short the time, every target gets a few tries at having a case checked.
         let in_time = self.time.is_none_or(|time| self.spent < time);
         let is_open = |account: &Account| {
@@ -125,14 +145,17 @@ impl Schedule {
                 && (in_time || account.is_starting())
         };
         let open = self.accounts.iter_mut().enumerate().filter(|(_, account)| is_open(account));
-        let (target, account) = open.min_by_key(|(_, account)| (account.total, account.issued))?;
+        let (target, account) = open.min_by_key(|(_, account)| (account.total[lane as usize], account.issued))?;
         // Part of a case's cost counts in advance. Else one huge case would take all of a short
         // campaign's time for a target, before the small ones had any.
-        let due = |scale: usize| (account.spent[scale] + self.usual[scale] / 4).div_f64(SHARES[scale]);
-        let behind = if account.is_starting() { 0 } else { (0..SHARES.len()).min_by_key(|&scale| due(scale))? };
+        let (spent, shares) = (account.spent[lane as usize], lane.shares());
+        let due = |scale: usize| (spent[scale] + self.usual[scale] / 4).div_f64(shares[scale]);
+        let scales = (0..shares.len()).filter(|&scale| shares[scale] > 0.0);
+        let behind = if account.is_starting() { 0 } else { scales.min_by_key(|&scale| due(scale))? };
         account.issued += 1;
         Some(Ticket {
             target,
+            lane,
             index: self.shard.index(account.issued - 1),
             scale: self.cases.is_none().then_some(Scale::ALL[behind]),
         })
@@ -142,7 +165,8 @@ impl Schedule {
     pub fn charge(&mut self, ticket: Ticket, time: Duration, answer: &Answer) {
         let (account, scale) = (&mut self.accounts[ticket.target], ticket.scale.map_or(0, |scale| scale as usize));
         let cost = if answer.cold { time / 64 } else { time };
-        (account.total, account.spent[scale]) = (account.total + time, account.spent[scale] + cost);
+        account.total[ticket.lane as usize] += time;
+        account.spent[ticket.lane as usize][scale] += cost;
         self.usual[scale] = (3 * self.usual[scale] + cost) / 4;
         account.checked |= matches!(answer.verdict, Verdict::Pass(_) | Verdict::Fail(_));
         self.spent += time;
@@ -178,7 +202,7 @@ mod tests {
     fn costly_cases_come_early_and_starve_no_target() {
         let mut schedule = Schedule::new(30, Shard::default(), None, Some(Duration::from_secs(30)));
         let (mut tiny, mut huge, passed) = ([0; 30], 0, Verdict::Pass(Default::default()).into());
-        while let Some(ticket) = schedule.next() {
+        while let Some(ticket) = schedule.next(Lane::All) {
             let is_huge = ticket.scale == Some(Scale::Huge);
             tiny[ticket.target] += u32::from(ticket.scale == Some(Scale::Tiny));
             huge += u32::from(is_huge);

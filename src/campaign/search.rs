@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use arbitrary::Unstructured;
 
-use super::schedule::{Schedule, Shard, Ticket};
+use super::schedule::{Lane, Schedule, Shard, Ticket};
 use super::symptoms::{Conclusion, Symptoms};
 use super::triage::Lead;
-use super::{Event, Listener, Summary};
+use super::{Event, Listener, Summary, survey};
 use crate::case::Case;
 use crate::device::{Effort, Guards};
 use crate::error::{Error, Result};
@@ -26,6 +26,9 @@ const SCREEN_AFTER: u32 = 3;
 const MAX_FAULTS: u32 = 40;
 /// Under `--cases`, how many of each target's go through the checkers beside a GPU.
 const CHECKED_BESIDE: u64 = 200;
+/// What a job in the small lane may allocate, and what it holds of a GPU in all.
+const SMALL_MEMORY: u64 = 1 << 30;
+const SMALL_SHARE: u64 = 3 << 30;
 
 #[derive(Default)]
 pub struct Settings {
@@ -64,6 +67,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, listener: Listener) -> Summary {
+    let (start, mut oracles): (_, Vec<_>) =
+        (Instant::now(), (0..settings.jobs).map(|_| Oracle::new(backend)).collect());
+    let lanes = share_out(targets, settings, &mut oracles);
+    let surveyed = survey::all(targets, &mut oracles);
+    let targets: &Vec<_> =
+        &surveyed.iter().zip(targets).map(|(known, plain)| known.as_ref().unwrap_or(plain).clone()).collect();
     let schedule = Schedule::new(
         targets.len(),
         settings.shard,
@@ -74,11 +83,15 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
     let count = targets.len();
     let state = Mutex::new(State { schedule, summary, faults: vec![0; count], pioneers: vec![Vec::new(); count] });
     let symptoms = targets.iter().map(|_| Mutex::new(Symptoms::new(settings.no_shrink))).collect();
-    let campaign = &Campaign { targets, settings, listener, start: Instant::now(), state, symptoms };
+    let campaign = &Campaign { targets, settings, listener, start, state, symptoms };
+    for (index, error) in surveyed.into_iter().enumerate().filter_map(|(index, known)| Some((index, known.err()?))) {
+        lock(&campaign.state).schedule.close(index);
+        if backend.can_run(&targets[index]).is_err() { campaign.note(error) } else { campaign.report(index, error) }
+    }
     let over = &AtomicBool::new(false);
     std::thread::scope(|scope| {
-        let job = |mut oracle| scope.spawn(move || campaign.work(&mut oracle));
-        let jobs: Vec<_> = (0..settings.jobs).map(|_| job(Oracle::new(backend))).collect();
+        let job = |(mut oracle, lane)| scope.spawn(move || campaign.work(&mut oracle, lane));
+        let jobs: Vec<_> = oracles.into_iter().zip(lanes).map(job).collect();
         if backend.has_checkers_beside() {
             scope.spawn(|| campaign.check_beside(&mut Oracle::new(backend), over));
         }
@@ -89,10 +102,24 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
     std::mem::take(&mut lock(&campaign.state).summary)
 }
 
+/// Each job's lane. Python jobs on one GPU cannot all have its memory, so the first gets most of it.
+fn share_out(targets: &[Arc<Target>], settings: &Settings, oracles: &mut [Oracle]) -> Vec<Lane> {
+    let is_shared = settings.cases.is_none() && targets.iter().all(|target| target.is_python());
+    match oracles {
+        [first, others @ ..] if is_shared && first.backend.is_gpu() && !others.is_empty() => {
+            let free = first.backend.info.free_memory.saturating_sub(SMALL_SHARE * (1 + others.len() as u64));
+            first.max_memory = first.max_memory.min(free.max(SMALL_MEMORY));
+            others.iter_mut().for_each(|other| other.max_memory = other.max_memory.min(SMALL_MEMORY));
+            [Lane::Large].into_iter().chain(others.iter().map(|_| Lane::Small)).collect()
+        }
+        _ => vec![Lane::All; oracles.len()],
+    }
+}
+
 impl Campaign<'_> {
-    fn work(&self, oracle: &mut Oracle) {
+    fn work(&self, oracle: &mut Oracle, lane: Lane) {
         while !oracle.backend.is_interrupted() {
-            let Some(ticket) = lock(&self.state).schedule.next() else { break };
+            let Some(ticket) = lock(&self.state).schedule.next(lane) else { break };
             if let Err(error) = self.try_case(oracle, ticket) {
                 lock(&self.state).schedule.close(ticket.target);
                 self.report(ticket.target, error);
@@ -105,9 +132,9 @@ impl Campaign<'_> {
         let cases = self.settings.cases.map(|cases| cases.min(CHECKED_BESIDE));
         let mut schedule = Schedule::new(self.targets.len(), self.settings.shard, cases, self.settings.time);
         while !(oracle.backend.is_interrupted() || over.load(Ordering::Relaxed)) {
-            let Some(ticket) = schedule.next() else { break };
+            let Some(ticket) = schedule.next(Lane::All) else { break };
             let (start, index) = (Instant::now(), ticket.target);
-            let case = self.draw(oracle.backend, ticket).ok().filter(|_| !lock(&self.state).schedule.is_closed(index));
+            let case = self.draw(oracle, ticket).ok().filter(|_| !lock(&self.state).schedule.is_closed(index));
             let Some((answer, case)) =
                 case.and_then(|case| Some((oracle.run_checkers(&self.targets[index], &case)?, case)))
             else {
@@ -127,9 +154,11 @@ impl Campaign<'_> {
     }
 
     /// Under `--time`, a third of the cases stay near one that reached new code.
-    fn draw(&self, backend: &Backend, ticket: Ticket) -> Result<Case> {
-        let (space, limits) =
-            (&self.targets[ticket.target].space, Limits { max_memory: backend.max_memory, scale: ticket.scale });
+    fn draw(&self, oracle: &Oracle, ticket: Ticket) -> Result<Case> {
+        let target = &self.targets[ticket.target];
+        // PyTorch copies what it cannot use as it lies, and that needs room too.
+        let max_memory = if target.is_python() { oracle.max_memory / 4 * 3 } else { oracle.max_memory };
+        let (space, limits) = (&target.space, Limits { max_memory, scale: ticket.scale });
         let bytes = generate::bytes(self.settings.seed, ticket.index);
         let state = lock(&self.state);
         let pioneers = state.pioneers[ticket.target].iter().filter(|(scale, _)| Some(*scale) == ticket.scale);
@@ -147,6 +176,10 @@ impl Campaign<'_> {
         let name = self.targets[target].name();
         let error =
             if let Error::Harness(why) = error { Error::harness(format!("{name}: {why}")) } else { error.about(name) };
+        self.note(error);
+    }
+
+    fn note(&self, error: Error) {
         let errors = &mut lock(&self.state).summary.errors;
         if !errors.contains(&error) {
             (self.listener)(Event::Problem(&error));
@@ -156,7 +189,7 @@ impl Campaign<'_> {
 
     fn try_case(&self, oracle: &mut Oracle, ticket: Ticket) -> Result<()> {
         let (start, target, backend) = (Instant::now(), &self.targets[ticket.target], oracle.backend);
-        let case = self.draw(backend, ticket)?;
+        let case = self.draw(oracle, ticket)?;
         let faults = lock(&self.state).faults[ticket.target];
         let guards = if faults == 0 { Guards::Unmapped } else { Guards::Sink };
         let answer = match (faults > SCREEN_AFTER).then(|| self.screen(oracle, ticket.target, &case)).flatten() {

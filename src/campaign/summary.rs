@@ -18,6 +18,8 @@ use crate::error::Error;
 use crate::target::Target;
 use crate::verdict::Verdict;
 
+const MAX_REASONS: usize = 32;
+
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub saved: Saved,
@@ -87,6 +89,8 @@ pub struct TargetSummary {
     /// Why cases were checked only in part, or skipped, and how many for each reason.
     pub partial_reasons: BTreeMap<String, u64>,
     pub skip_reasons: BTreeMap<String, u64>,
+    /// The skipped cases that the target's own code turned down, by its message.
+    pub refusals: BTreeMap<String, u64>,
     /// Cases that ran with a buffer that really holds more than 2^31 elements.
     pub huge: u64,
     /// The sum of the cases' digests: equal for two runs of the same cases, in any order.
@@ -116,6 +120,7 @@ impl TargetSummary {
             target,
             partial_reasons: BTreeMap::new(),
             skip_reasons: BTreeMap::new(),
+            refusals: BTreeMap::new(),
             huge: 0,
             digest: 0,
             guards: Vec::new(),
@@ -140,9 +145,13 @@ impl TargetSummary {
                     *self.partial_reasons.entry(why.clone()).or_default() += 1;
                 }
             },
-            Verdict::Skip(why) | Verdict::Inconclusive(why) => {
+            Verdict::Skip(why) | Verdict::Inconclusive(why) | Verdict::Refused(why) => {
                 self.cases.skipped += 1;
-                *self.skip_reasons.entry(why.clone()).or_default() += 1;
+                let reasons =
+                    if matches!(verdict, Verdict::Refused(_)) { &mut self.refusals } else { &mut self.skip_reasons };
+                // A message may differ for each case, and a campaign must not grow with them.
+                let why = if reasons.len() < MAX_REASONS || reasons.contains_key(why) { why } else { "other reasons" };
+                *reasons.entry(why.into()).or_default() += 1;
                 return;
             }
         }

@@ -19,6 +19,8 @@ const SHRINK_TIME: Duration = Duration::from_secs(18);
 const EXPLAIN_TIME: Duration = Duration::from_secs(25);
 /// Each probe sends all of a user's dump to the worker, so both end this much later for each listed element.
 const TIME_PER_LISTED: Duration = Duration::from_micros(3);
+/// A campaign over PyTorch finds dozens of bugs that only huge cases show, so each gets this share.
+const HURRIED: f64 = 0.3;
 /// The GPU faults that one triage may cost.
 const MAX_FAULTS: u32 = 10;
 /// Runs on a GPU to confirm a failure, and to see how often the shrunk case fails.
@@ -52,16 +54,19 @@ pub struct Triage<'a, 'b> {
     start: Instant,
     effort: Effort,
     faults: u32,
+    /// The share of the usual times that it may take.
+    share: f64,
 }
 
 impl<'a, 'b> Triage<'a, 'b> {
     pub fn new(oracle: &'a mut Oracle<'b>, target: &'a Arc<Target>, known: Vec<Failure>) -> Self {
-        Self { oracle, target, known, start: Instant::now(), effort: Effort::Quick, faults: 0 }
+        Self { oracle, target, known, start: Instant::now(), effort: Effort::Quick, faults: 0, share: 1.0 }
     }
 
     /// Returns `None` for a timeout that does not repeat, since a busy machine can cause one.
     pub fn run(mut self, lead: Lead) -> Result<Option<Saved>> {
         let Lead { case, failure, effort, emulated } = lead;
+        self.share = if self.target.is_python() && effort == Effort::Quick { HURRIED } else { 1.0 };
         if self.oracle.backend.is_gpu() && !failure.sites.is_empty() {
             let bench = if emulated { Bench::Emulator } else { Bench::Both };
             match self.settle(bench, &case, &failure)? {
@@ -75,6 +80,8 @@ impl<'a, 'b> Triage<'a, 'b> {
             let (finding, runs) = match failure.kind {
                 _ if self.oracle.backend.is_interrupted() => (failure, 1),
                 Kind::Hang => return Ok(None),
+                // A library that finds the GPU's memory taken by another process also fails to launch.
+                Kind::Launch if self.target.is_python() => return Ok(None),
                 _ => (Failure { kind: Kind::Nondeterministic, ..failure }, 1 + RUNS),
             };
             return Ok(Some(self.saved(case, finding, Explanation::default(), [1, runs])));
@@ -131,6 +138,12 @@ impl<'a, 'b> Triage<'a, 'b> {
             warpfuzz: env!("CARGO_PKG_VERSION").into(),
             device: info.name.clone(),
             driver: info.driver.clone(),
+            torch: self
+                .target
+                .is_python()
+                .then(|| self.oracle.backend.torch().version().ok())
+                .flatten()
+                .map(String::from),
         };
         Saved {
             format: Saved::FORMAT,
@@ -193,7 +206,8 @@ impl<'a, 'b> Triage<'a, 'b> {
     fn shrink(&mut self, bench: Bench, case: Case, symptom: Failure) -> (Case, Failure, Explanation) {
         let listed: usize = case.tensors.values().filter_map(|tensor| tensor.fill.as_ref()?.literal_len()).sum();
         let extra = TIME_PER_LISTED * listed as u32;
-        let (target, deadline, explaining) = (self.target, Cell::new(SHRINK_TIME + extra), Cell::new(false));
+        let [to_shrink, to_explain] = [SHRINK_TIME, EXPLAIN_TIME].map(|time| time.mul_f64(self.share) + extra);
+        let (target, deadline, explaining) = (self.target, Cell::new(to_shrink), Cell::new(false));
         let mut last_seen = symptom.clone();
         let mut predicate = |candidate: &Case| {
             let max_faults = MAX_FAULTS + if explaining.get() { 2 } else { 0 };
@@ -225,7 +239,7 @@ impl<'a, 'b> Triage<'a, 'b> {
         let mut shrinker = Shrinker::new(&target.space, case.clone(), &mut predicate);
         let small = shrinker.shrink().clone();
         let unfinished = shrinker.stopped();
-        deadline.set(EXPLAIN_TIME + extra);
+        deadline.set(to_explain);
         explaining.set(true);
         let explanation = Explanation {
             unfinished,
@@ -245,7 +259,7 @@ impl<'a, 'b> Triage<'a, 'b> {
                 failures += 1;
                 found.get_or_insert(*failure);
             }
-            if faults > 0 || (found.is_some() && self.start.elapsed() > EXPLAIN_TIME) {
+            if faults > 0 || (found.is_some() && self.start.elapsed() > EXPLAIN_TIME.mul_f64(self.share)) {
                 break;
             }
         }

@@ -22,7 +22,7 @@ pub struct Cli {
     /// Print one JSON document on standard output
     #[arg(long, global = true)]
     pub json: bool,
-    /// The interpreter for Python references, and whose wheels may hold nvcc [default: python3]
+    /// The interpreter for Python targets and references, and whose wheels may hold nvcc [default: python3]
     #[arg(long, global = true, value_name = "PATH")]
     pub python: Option<PathBuf>,
 }
@@ -43,7 +43,7 @@ pub enum Command {
         /// Where the cases come from [default: a random seed, which is printed]
         #[arg(long, value_name = "S")]
         seed: Option<u64>,
-        /// Workers to run at once [default: one for a GPU, one for each core for the emulator]
+        /// Workers to run at once [default: one for a GPU, or four for Python targets there; else one for each core]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
         jobs: Option<u16>,
         /// Run only part K of N of the cases, as in 1/4 [the seed then defaults to 0]
@@ -148,7 +148,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Run {
-    /// auto, cuda, cuda:N or emu
+    /// auto, cuda, cuda:N, emu or, for Python targets, cpu
     #[arg(long, default_value = "auto")]
     pub device: DeviceChoice,
     /// The most memory for one case's buffers, as in 8GiB [default: what the device has free]

@@ -22,7 +22,7 @@ use crate::oracle::Backend;
 use crate::ptx::Module;
 use crate::report::{self, Console, Document};
 use crate::target::{self, Target, Tools};
-use crate::{export, init, kernels, worker};
+use crate::{export, init, worker};
 use args::{Cli, Command, Keep, Run};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(30);
@@ -97,7 +97,7 @@ impl Session {
                 let seed = *self.seed.insert(seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32));
                 let (backend, console) = self.open(&run)?;
                 let targets = target::find_all(&targets, &backend.tools)?;
-                let jobs = jobs.map_or(backend.default_jobs(), usize::from);
+                let jobs = jobs.map_or(backend.default_jobs(&targets, cases.is_none()), usize::from);
                 let time = time.or(cases.is_none().then_some(DEFAULT_TIME));
                 let settings = Settings {
                     time,
@@ -164,10 +164,8 @@ impl Session {
                 return Ok(self.answer(&text, json!({"kernels": kernels})));
             }
             Command::List { target } => {
-                let targets = target.map_or_else(
-                    || kernels::all().map(Target::builtin).collect(),
-                    |name| target::find(&name, &self.tools),
-                )?;
+                let targets =
+                    target.map_or_else(|| target::built_in(|_| true), |name| target::find(&name, &self.tools))?;
                 let (text, listed) =
                     if let [one] = &targets[..] { report::list_one(one) } else { report::list_all(&targets) };
                 return Ok(self.answer(&text, json!({"targets": listed})));

@@ -35,6 +35,9 @@ pub struct Environment {
     pub device: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub driver: Option<String>,
+    /// PyTorch's version, for a Python target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub torch: Option<String>,
 }
 
 impl Saved {

@@ -1,13 +1,15 @@
 //! A saved case for people who have no warpfuzz: a program, or the text of a bug report.
 
 mod cuda;
+mod python;
 mod source;
+mod tensors;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::corpus::Saved;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::report::{diagnostic, markdown};
 use crate::target::{Target, project_root};
 
@@ -15,7 +17,9 @@ use crate::target::{Target, project_root};
 pub enum Format {
     /// One file that builds with nvcc alone
     Cu,
-    /// A bug report, with that file in it
+    /// For a Python target, a short script that needs only PyTorch
+    Py,
+    /// A bug report, with that file or script in it
     Md,
 }
 
@@ -25,9 +29,13 @@ pub fn export(target: &Arc<Target>, saved: &Saved, format: Format) -> Result<Str
     } else {
         format!("A case on which {} failed ({}), here run on {}.", saved.target, saved.finding.kind, target.name())
     };
-    let program = cuda::program(target, saved, &without_home(&heading))?;
+    let program = match (format, target.is_python()) {
+        (Format::Cu, true) => return Err(Error::input("its target is Python, so export it with `--to py`")),
+        (Format::Py, _) | (_, true) => python::script(target, saved)?,
+        _ => cuda::program(target, saved, &without_home(&heading))?,
+    };
     Ok(match format {
-        Format::Cu => program,
+        Format::Cu | Format::Py => program,
         Format::Md => bug_report(target, saved, &without_home(&heading), &without_home(&program)),
     })
 }
@@ -45,6 +53,7 @@ fn bug_report(target: &Target, saved: &Saved, diagnostic: &str, program: &str) -
     let (environment, [failures, runs]) = (&saved.environment, saved.reproduced);
     let mut facts = vec![format!("Device: {}", environment.device)];
     facts.extend(environment.driver.iter().map(|version| format!("Driver: for CUDA {version}")));
+    facts.extend(environment.torch.iter().map(|version| format!("PyTorch: {version}")));
     let compiler =
         target.bundle.ptx.text.lines().take(40).find_map(|line| line.strip_prefix("// Cuda compilation tools, "));
     facts.extend(compiler.map(|release| format!("Compiler: nvcc {release}")));
@@ -54,6 +63,10 @@ fn bug_report(target: &Target, saved: &Saved, diagnostic: &str, program: &str) -
         let (shape, strides) = (text(&format!("{:?}", layout.shape)), text(&format!("{:?}", layout.strides)));
         format!("| {} | {} | {shape} | {strides} | {} |\n", text(name), tensor.dtype, layout.offset)
     });
+    let (file, language, how) = match target.is_python() {
+        true => ("repro.py", "python", "run it with Python. It needs PyTorch, and nothing of warpfuzz."),
+        false => ("repro.cu", "cuda", "run the command in its opening comment. It needs only nvcc and a GPU."),
+    };
     let parts = [
         format!("# {}: {}", text(target.name()), text(&saved.finding.message)),
         markdown::block("text", diagnostic),
@@ -65,8 +78,8 @@ fn bug_report(target: &Target, saved: &Saved, diagnostic: &str, program: &str) -
         "## Versions".into(),
         facts.iter().map(|fact| format!("- {}", text(fact))).collect::<Vec<_>>().join("\n"),
         "## To reproduce".into(),
-        "Save this as `repro.cu` and run the command in its opening comment. It needs only nvcc and a GPU.".into(),
-        format!("<details><summary>repro.cu</summary>\n\n{}\n\n</details>", markdown::block("cuda", program)),
+        format!("Save this as `{file}` and {how}"),
+        format!("<details><summary>{file}</summary>\n\n{}\n\n</details>", markdown::block(language, program)),
     ];
     parts.join("\n\n") + "\n"
 }

@@ -20,7 +20,8 @@ struct Flattener {
 
 /// `None` if all that the user has is PTX.
 pub fn flattened(target: &Target) -> Result<Option<String>> {
-    let (build, code) = (&target.manifest().build, Path::new(target.manifest().code.get_ref()));
+    let (build, code) =
+        (&target.manifest().build, Path::new(target.manifest().code.as_ref().map_or("", |code| code.get_ref())));
     let folder = target.bundle.path.as_ref().map(|manifest| manifest.with_file_name(""));
     if folder.is_some() && is_ptx(code) {
         return Ok(None);

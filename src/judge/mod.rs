@@ -1,5 +1,6 @@
 //! One case on one device, in this process: run it, compare it, give the verdict.
 
+mod callable;
 mod twins;
 
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use crate::op::{Role, Sizes};
 use crate::space::Refusal;
 use crate::target::{Plan, Target};
 use crate::verdict::{Checked, Failure, Kind, OutputBits, Verdict};
+
+pub use callable::{budget, judge_callable};
 
 /// The most elements in a case whose values are held in lists.
 const MAX_LISTED: u64 = 1 << 18;
@@ -113,6 +116,7 @@ fn judge_once(device: &mut dyn Device, target: &Arc<Target>, case: &Case, option
         Run::Incomplete(shortfall) => Some(shortfall),
         Run::TimedOut(after) => return Ok(Outcome::TimedOut(after)),
         Run::Skipped(why) => return skip(why),
+        Run::Refused(why) => return Ok(Outcome::Verdict(flaw.map_or(Verdict::Refused(why), both_reject))),
         Run::Failed(failure) => {
             return Ok(Outcome::Verdict(match flaw {
                 Some(flaw) if matches!(failure.kind, Kind::Assert | Kind::Crash) => both_reject(flaw),
@@ -152,7 +156,9 @@ impl Finished<'_> {
                 Failure::new(Kind::AcceptedInvalid, format!("the kernel accepted an invalid input: {flaw}")).into()
             }
             None => {
-                let each_thread: u64 = if effort == Effort::Quick { 1 << 24 } else { 1 << 35 };
+                // A Python target's outputs come through a socket.
+                let quick = if target.is_python() { 1 << 21 } else { 1 << 24 };
+                let each_thread: u64 = if effort == Effort::Quick { quick } else { 1 << 35 };
                 let budget = each_thread * rayon::current_num_threads() as u64;
                 Comparison { space: &target.space, case, sizes, plan, budget, python: target.python.as_ref() }
                     .run(device)?

@@ -1,9 +1,11 @@
 //! A manifest binds kernels to an op: how to launch them, and what inputs they promise to handle.
 
+mod callable;
 mod launch;
 mod promise;
 mod rule;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -15,6 +17,7 @@ use crate::formula::{Form, Formula, No, Written};
 use crate::op::{Declaration, Name, Op, Precision, Reference, Role, Table, TensorText};
 use crate::tensor::DType;
 
+pub use callable::{Callable, Code, Cut};
 pub use launch::{Arg, Launch};
 pub use promise::{Layouts, Promise, ValueClass};
 pub use rule::Rule;
@@ -26,7 +29,7 @@ type AccumulatorText = Form<DType, No, IndexMap<DType, DType>>;
 #[serde(deny_unknown_fields)]
 struct Text {
     op: Spanned<Form<String, No, Declaration>>,
-    source: Name,
+    source: Option<Name>,
     #[serde(default)]
     includes: Vec<String>,
     #[serde(default)]
@@ -62,7 +65,34 @@ struct Text {
     in_place: Table<Name>,
     #[serde(default)]
     compare: Table<rule::Text>,
-    launch: Spanned<Vec<launch::Text>>,
+    launch: Option<Spanned<Vec<launch::Text>>>,
+    python: Option<Name>,
+    call: Option<Name>,
+    context: Option<Name>,
+    cpu: Option<Spanned<callable::CpuText>>,
+    #[serde(default)]
+    backward: Vec<Name>,
+    #[serde(default)]
+    uses: Vec<Name>,
+    #[serde(default)]
+    separable: Vec<Name>,
+    #[serde(default)]
+    sliding: Table<callable::SlidingText>,
+}
+
+impl Text {
+    /// Where the first key stands that only a Python target may have.
+    fn python_key(&self) -> Option<Range<usize>> {
+        let names = self.context.iter().chain(&self.backward).chain(&self.uses).chain(&self.separable);
+        names.chain(self.sliding.keys()).map(Name::span).chain(self.cpu.iter().map(Spanned::span)).next()
+    }
+
+    /// The same for kernels.
+    fn kernel_key(&self) -> Option<Range<usize>> {
+        let names = self.source.iter().chain(&self.error_flag).chain(self.init.keys()).chain(self.in_place.keys());
+        let others = self.launch.iter().map(Spanned::span).chain(self.align.iter().map(Spanned::span));
+        names.map(Name::span).chain(others).next()
+    }
 }
 
 /// What nvcc needs to compile a `.cu`.
@@ -95,7 +125,9 @@ pub struct Manifest {
     /// For each tensor, whether some launch is given it.
     passed: Vec<bool>,
     /// The `.cu` or `.ptx`, relative to the manifest.
-    pub code: Name,
+    pub code: Option<Name>,
+    /// A Python target has this, and no code or launches.
+    pub callable: Option<Callable>,
     pub build: Build,
     pub promise: Promise,
     accumulators: IndexMap<DType, DType>,
@@ -145,6 +177,7 @@ impl Manifest {
         let schema = &mut op.schema;
         let (op_requires, op_lets) = (schema.requires.len(), schema.lets().count());
         schema.declare_lets(&text.lets, &source)?;
+        let callable = Callable::read(&text, schema, &source)?;
         schema.declare_tensors(&text.scratch, Role::Scratch, &source)?;
         schema.declare_requires(&text.require, &source)?;
         schema.declare_work(text.work.as_ref(), &source)?;
@@ -156,10 +189,13 @@ impl Manifest {
             }
             tensor.dtype = Some(dtype);
         }
-        if text.launch.get_ref().is_empty() {
-            return Err(source.error(text.launch.span(), "a manifest needs at least one `[[launch]]`"));
+        let (launches, span) = text.launch.as_ref().map_or((&[][..], 0..0), |all| (all.get_ref(), all.span()));
+        if callable.is_none() && text.source.is_none() {
+            return Err(source.error(0..0, "missing field `source`, or `python` for a Python target"));
+        } else if callable.is_none() && launches.is_empty() {
+            return Err(source.error(span, "a manifest needs at least one `[[launch]]`"));
         }
-        let launches = text.launch.get_ref().iter().map(|launch| launch.compile(schema, &source));
+        let launches = launches.iter().map(|launch| launch.compile(schema, &source));
         let mut manifest = Self {
             launches: launches.collect::<Result<_>>()?,
             error_flag: None,
@@ -172,22 +208,29 @@ impl Manifest {
             rules: vec![Rule::default(); schema.tensors.len()],
             code: text.source.clone(),
             build: Build { includes: text.includes.clone(), defines: text.defines.clone(), flags: text.flags.clone() },
+            callable,
             op,
             op_requires,
             source,
         };
-        let is_passed = |tensor| manifest.leaves().any(|arg| matches!(arg, Arg::Pointer(index) if *index == tensor));
+        let is_passed = |tensor: usize| match manifest.callable {
+            Some(_) => !manifest.op.schema.tensors[tensor].left_out,
+            None => manifest.leaves().any(|arg| matches!(arg, Arg::Pointer(index) if *index == tensor)),
+        };
         manifest.passed = (0..manifest.init.len()).map(is_passed).collect();
         for (tensor, passed) in manifest.op.schema.tensors.iter_mut().zip(&manifest.passed) {
             tensor.left_out = !passed;
         }
         manifest.read_tensor_tables(&text)?;
+        manifest.finish_callable(&text)?;
         manifest.promise = Promise::read(&text, &manifest)?;
         manifest.narrow_vars(text.empty);
         if matches!(text.op.get_ref(), Form::Short(_)) {
             manifest.pin_unused_params(op_lets);
+            // With gradients its cases are no longer the built-in op's.
+            manifest.op.name += if text.backward.is_empty() { "" } else { "_grads" };
         }
-        manifest.check_outputs_passed(text.launch.span())?;
+        manifest.check_outputs_passed(span)?;
         Ok(manifest)
     }
 
@@ -272,14 +315,15 @@ impl Manifest {
             .chain(schema.lets().skip(op_lets).map(|(_, formula)| formula));
         let mentioned: Vec<usize> = formulas.flat_map(Formula::slots).collect();
         for (slot, var) in self.op.schema.vars.iter_mut().enumerate() {
-            if var.optional && !mentioned.contains(&slot) {
+            let is_used = self.callable.as_ref().is_some_and(|callable| callable.uses(&var.name));
+            if var.optional && !mentioned.contains(&slot) && !is_used {
                 (var.min, var.max) = (var.default, var.default);
                 self.cast_limits.push(format!("{} == {}", var.name, var.default));
             }
         }
     }
 
-    fn check_outputs_passed(&self, span: std::ops::Range<usize>) -> Result<()> {
+    fn check_outputs_passed(&self, span: Range<usize>) -> Result<()> {
         let tensors = self.op.schema.tensors.iter().enumerate();
         let mut outputs = tensors.filter(|(_, tensor)| tensor.role == Role::Output && !tensor.optional);
         match outputs.find(|(index, _)| !self.passes(*index)) {

@@ -127,18 +127,21 @@ fn layouts(names: &[Name], manifest: &Manifest) -> Result<Vec<Layouts>> {
         let overwritten = manifest.init.iter().any(|init| matches!(init, Init::InPlace(input) if *input == index));
         // Fills give columns their ranges by storage offset, and an in-place output takes its input's layout.
         let fixed = tensor.ranges.len() > 1 || tensor.unique_rows || matches!(manifest.init[index], Init::InPlace(_));
-        let free: Vec<usize> = (0..rank).filter(|&axis| !fixed && used.contains(&tensor.stride_slot(axis))).collect();
+        // A Python target is given tensors whole, and lays its outputs out itself.
+        let (is_python, is_input) = (manifest.callable.is_some(), tensor.role == Role::Input);
+        let is_given = |axis| if is_python { is_input } else { used.contains(&tensor.stride_slot(axis)) };
+        let free: Vec<usize> = (0..rank).filter(|&axis| !fixed && is_given(axis)).collect();
         let free_if = |promised: bool| if promised { free.clone() } else { Vec::new() };
         all.push(Layouts {
             permuted: (strided || permuted) && rank > 1 && free.len() == rank,
             channels_last: (strided || channels_last) && rank > 2 && free.len() == rank,
-            offset,
+            offset: offset && (is_input || !is_python),
             sliced: free_if(strided || sliced),
-            broadcast: free_if((strided || broadcast) && tensor.role == Role::Input && !overwritten),
+            broadcast: free_if((strided || broadcast) && is_input && !overwritten),
         });
     }
     let needs_strides = |name: &&Name| !["contiguous", "offset"].contains(&name.get_ref().to_lowercase().as_str());
-    match names.iter().find(needs_strides) {
+    match names.iter().find(needs_strides).filter(|_| manifest.callable.is_none()) {
         Some(name) if all.iter().all(|layouts| layouts.names().all(|name| name == "offset")) => {
             let message = format!("no tensor can be `{name}`: pass the kernel its strides, as in \"i64(x.stride[0])\"");
             Err(manifest.source.error(name.span(), message))

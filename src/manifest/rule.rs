@@ -12,8 +12,8 @@ pub(super) type Text = Spanned<Form<String, No, Tolerance>>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tolerance {
-    rtol: f64,
-    atol: f64,
+    pub rtol: f64,
+    pub atol: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

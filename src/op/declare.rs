@@ -74,7 +74,7 @@ impl Declaration {
         if self.outputs.is_empty() {
             return Err(source.error(self.name.span(), "an op needs at least one output"));
         }
-        let python = self.reference.as_ref().map(|text| python_function(text, source)).transpose()?;
+        let python = self.reference.as_ref().map(|text| PythonFunction::read(text, source)).transpose()?;
         let reference = python.is_some().then_some(Reference::Python);
         Ok(Op { name: self.name.get_ref().clone(), about: self.about.trim().into(), schema, reference, python })
     }
@@ -106,14 +106,6 @@ impl Declaration {
             (var.default, var.optional) = (value, !var.is_dim);
         }
         Ok(vars)
-    }
-}
-
-fn python_function(text: &Name, source: &Source) -> Result<PythonFunction> {
-    let parts = text.get_ref().rsplit_once(':').map(|(file, name)| (file.trim(), name.trim()));
-    match parts.filter(|(file, name)| !file.is_empty() && !name.is_empty()) {
-        Some((file, name)) => Ok(PythonFunction { file: file.into(), name: name.into(), span: text.span() }),
-        None => Err(source.error(text.span(), "expected a file and a function, as in \"refs.py:transpose\"")),
     }
 }
 
@@ -208,12 +200,38 @@ impl Schema {
         Ok(())
     }
 
+    /// Adds an input `grad_y` for each float output `y`, and an output `grad_x` for each of these inputs.
+    pub fn declare_gradients(&mut self, inputs: &[Name], source: &Source) -> Result<()> {
+        let Some(first) = inputs.first() else { return Ok(()) };
+        let is_real = |decl: &TensorDecl| decl.dtype.is_none_or(DType::is_float) && !decl.left_out;
+        let outputs = self.tensors.iter().filter(|decl| decl.role == Role::Output && is_real(decl));
+        let mut all: Vec<_> = outputs.map(|decl| (decl.clone(), Role::Input, first.span())).collect();
+        if all.is_empty() {
+            return Err(source.error(first.span(), "a backward pass needs an output of floats"));
+        }
+        for name in inputs {
+            let decl = &self.tensors[self.find_tensor(name, source)?];
+            if decl.role != Role::Input || !is_real(decl) {
+                return Err(source.error(name.span(), format!("`{name}` is not an input of floats")));
+            }
+            all.push((decl.clone(), Role::Output, name.span()));
+        }
+        for (TensorDecl { name, shape, dtype, .. }, role, span) in all {
+            let name = Name::new(span, format!("grad_{name}"));
+            self.check_fresh(&name, source)?;
+            // How many terms a gradient sums is not known, and its size is no guide.
+            let terms = Some(Formula::standalone("1", &self.scope)?);
+            self.add_tensor(TensorDecl { name: name.into_inner(), role, shape, dtype, terms, ..TensorDecl::default() });
+        }
+        Ok(())
+    }
+
     fn problem_with(&self, table: &TensorTable, role: Role) -> Option<String> {
         let columns = table.column_ranges.len();
         let whole = table.range.is_some();
         Some(if table.shape.len() > MAX_RANK || columns > MAX_RANK {
             format!("at most {MAX_RANK} axes or column ranges are allowed")
-        } else if self.tensors.len() == Self::MAX_TENSORS {
+        } else if self.tensors.len() >= Self::MAX_TENSORS {
             format!("at most {} tensors are allowed", Self::MAX_TENSORS)
         } else if whole && columns > 0 {
             "give `range` or `column_ranges`, not both".into()

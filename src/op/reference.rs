@@ -5,7 +5,8 @@ use std::ops::Range;
 use indexmap::IndexMap;
 use ndarray::{Array1, ArrayD};
 
-use super::{Expected, Inputs};
+use super::{Expected, Inputs, Name};
+use crate::error::Source;
 use crate::tensor::{Tensor, unravel};
 
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +17,8 @@ pub enum Reference {
     Validator(fn(&Inputs, &Outputs) -> Result<(), Wrong>),
     /// A user's NumPy function, which computes whole outputs.
     Python,
+    /// A Python target's `cpu` function, which PyTorch runs in float64.
+    Cpu,
 }
 
 /// `file.py:function`, and where the manifest says so.
@@ -24,6 +27,16 @@ pub struct PythonFunction {
     pub file: String,
     pub name: String,
     pub span: Range<usize>,
+}
+
+impl PythonFunction {
+    pub fn read(text: &Name, source: &Source) -> crate::error::Result<Self> {
+        let parts = text.get_ref().rsplit_once(':').map(|(file, name)| (file.trim(), name.trim()));
+        match parts.filter(|(file, name)| !file.is_empty() && !name.is_empty()) {
+            Some((file, name)) => Ok(Self { file: file.into(), name: name.into(), span: text.span() }),
+            None => Err(source.error(text.span(), "expected a file and a function, as in \"refs.py:transpose\"")),
+        }
+    }
 }
 
 /// Each output, cut to the rows that are in use.

@@ -19,14 +19,15 @@ pub struct Var {
     pub optional: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
+    #[default]
     Input,
     Output,
     Scratch,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct TensorDecl {
     pub name: String,
     pub role: Role,
@@ -177,6 +178,12 @@ impl Schema {
                 None
             }
         })
+    }
+
+    /// The dims, the parameters and the derived sizes, each with its slot.
+    pub fn named_slots(&self) -> impl Iterator<Item = (&str, usize)> {
+        let all = self.scope.iter().enumerate().map(|(slot, name)| (name.as_str(), slot));
+        all.filter(|(name, _)| !name.contains(['.', '(']))
     }
 
     /// Evaluates every slot and checks no constraint. Tensors past `layouts` are contiguous.

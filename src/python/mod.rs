@@ -23,6 +23,9 @@ const THOROUGH_TIME: Duration = Duration::from_secs(300);
 /// Even loops in plain Python do this much work in time, so a reference that does not has hung.
 const SMALL_WORK: u64 = 1 << 12;
 
+/// Loads and calls the user's functions, for references and for Python targets.
+pub const USER_SCRIPT: &str = include_str!("warpfuzz_user.py");
+
 /// The interpreter that `--python` names, or else the active environment's.
 pub fn interpreter(named: Option<&Path>) -> &Path {
     named.unwrap_or(Path::new("python3"))
@@ -176,12 +179,14 @@ impl Reference {
     /// Points at the line of Python if there is one, and else at the manifest.
     fn error(&self, during: &str, why: &str, line: Option<usize>) -> Error {
         let message = format!("the reference `{}` failed {during}: {why}", self.function.name);
-        match line.zip(Source::read(&self.file, 1 << 24).ok()) {
-            Some((line, source)) => {
-                let text = source.text.lines().nth(line.saturating_sub(1)).unwrap_or("");
-                source.error_at(line, 1 + text.len() - text.trim_start().len(), message)
-            }
-            None => self.manifest.error(self.function.span.clone(), message),
-        }
+        let located = line.and_then(|line| error_at(&self.file, line, &message));
+        located.unwrap_or_else(|| self.manifest.error(self.function.span.clone(), message))
     }
+}
+
+/// An error that quotes a line of a script, if that can be read.
+pub fn error_at(file: &Path, line: usize, message: &str) -> Option<Error> {
+    let source = Source::read(file, 1 << 24).ok()?;
+    let text = source.text.lines().nth(line.saturating_sub(1)).unwrap_or("");
+    Some(source.error_at(line, 1 + text.len() - text.trim_start().len(), message))
 }

@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-const SCRIPTS: [(&str, &str); 2] = [
+const SCRIPTS: [(&str, &str); 3] = [
     ("warpfuzz_serve.py", include_str!("warpfuzz_serve.py")),
     ("warpfuzz_bounds.py", include_str!("warpfuzz_bounds.py")),
+    ("warpfuzz_user.py", super::USER_SCRIPT),
 ];
 
 #[derive(Deserialize)]

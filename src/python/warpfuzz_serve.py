@@ -5,9 +5,6 @@ A message is a line of JSON, then the bytes of the arrays that it lists. mod.rs 
 
 from __future__ import annotations
 
-import importlib.machinery
-import importlib.util
-import inspect
 import json
 import math
 import os
@@ -15,31 +12,13 @@ import socket
 import sys
 import threading
 import time
-import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from io import BufferedRWPair
 from typing import Any
 
 import numpy as np
 from warpfuzz_bounds import Array, Estimator
-
-
-class MisuseError(Exception):
-    """The reference does not fit its op."""
-
-
-def load(path: str, name: str) -> Callable[..., Any]:
-    sys.path[0] = os.path.dirname(path)
-    loader = importlib.machinery.SourceFileLoader("warpfuzz_reference", path)
-    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=path))
-    module.__file__ = path
-    sys.modules[loader.name] = module
-    loader.exec_module(module)
-    function: Callable[..., Any] | None = getattr(module, name, None)
-    if not callable(function):
-        own = [key for key, value in vars(module).items() if inspect.isfunction(value)]
-        raise MisuseError(f"its file has no function `{name}`; it has {', '.join(own) or 'none'}")
-    return function
+from warpfuzz_user import MisuseError, bind, complaint, load, split
 
 
 def read_array(stream: BufferedRWPair, dtype: str, shape: list[int]) -> Array:
@@ -50,52 +29,10 @@ def read_array(stream: BufferedRWPair, dtype: str, shape: list[int]) -> Array:
     return (array.astype(np.float64) if array.dtype.kind == "f" else array).reshape(shape)
 
 
-def call(function: Callable[..., Any], offered: dict[str, Any], inputs: list[str]) -> object:
-    """Fills parameters by name. Those with other names take the remaining inputs in order."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except ValueError:
-        parameters = [inspect.Parameter("inputs", inspect.Parameter.VAR_POSITIONAL)]
-    named = [parameter.name for parameter in parameters]
-    spare = [name for name in inputs if name not in named]
-
-    def take(name: str) -> object:
-        # A copy, for the reference may write to it.
-        return offered[name] if isinstance(offered[name], int) else np.array(offered[name])
-
-    positional: list[object] = []
-    keywords: dict[str, object] = {}
-    for parameter in parameters:
-        if parameter.kind == parameter.VAR_POSITIONAL:
-            positional += map(take, spare)
-            continue
-        if parameter.kind == parameter.VAR_KEYWORD:
-            keywords.update({name: take(name) for name in offered if name not in named})
-            continue
-        if parameter.name in offered:
-            value = take(parameter.name)
-        elif parameter.default is not parameter.empty:
-            value = parameter.default
-        elif spare:
-            value = take(spare.pop(0))
-        else:
-            raise MisuseError(f"its parameter `{parameter.name}` is none of {', '.join(offered)}")
-        if parameter.kind == parameter.KEYWORD_ONLY:
-            keywords[parameter.name] = value
-        else:
-            positional.append(value)
-    return function(*positional, **keywords)
-
-
 def pick(result: object, outputs: list[dict[str, Any]], output: dict[str, Any]) -> Array:
     """One output of what the reference returned: flat, and in f64 or i64."""
     name, shape = output["name"], tuple(output["shape"])
-    if isinstance(result, Mapping):
-        result = result.get(name)
-    elif len(outputs) > 1 or isinstance(result, tuple):
-        if not isinstance(result, (tuple, list)) or len(result) != len(outputs):
-            raise MisuseError(f"it must return ({', '.join(each['name'] for each in outputs)}) as a tuple or a dict")
-        result = result[outputs.index(output)]
+    result = split(result, [each["name"] for each in outputs])[outputs.index(output)]
     array = np.asarray(result)
     if array.dtype.kind not in "fiub":
         raise MisuseError(f"it returned {result!r:.60} for `{name}`, which is no array of real numbers")
@@ -124,7 +61,9 @@ class Case:
 
     def run(self, floats: list[Array]) -> object:
         offered = {**self.inputs, **dict(zip(self.floats, floats)), **self.request["sizes"], **self.seen}
-        return call(self.function, offered, list(self.inputs))
+        call = bind(self.function, offered, list(self.inputs))
+        # A copy, for the reference may write to it.
+        return call(lambda name: offered[name] if isinstance(offered[name], int) else np.array(offered[name]))
 
     def answer(self) -> tuple[dict[str, Any], list[Array]]:
         """For each compared output, its values and their bounds."""
@@ -151,18 +90,6 @@ class Case:
         return estimator.bound(seen[: value.size], unknown[: value.size], left_range)
 
 
-def complaint(error: BaseException, path: str) -> dict[str, Any]:
-    if isinstance(error, MisuseError):
-        return {"error": {"message": str(error)}}
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-    text = str(error)
-    if isinstance(error, SyntaxError) and error.filename == path:
-        lines, text = [error.lineno], error.msg
-    # Lone surrogates are not valid in JSON.
-    message = f"it raised {type(error).__name__}: {text:.2000}".encode(errors="replace").decode()
-    return {"error": {"message": message, "line": lines[-1] if lines else None}}
-
-
 def end_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.1)
@@ -186,7 +113,7 @@ def main() -> None:
     try:
         function = load(path, name)
     except BaseException as error:  # noqa: BLE001 - the user's code may raise anything, SystemExit too
-        return send(complaint(error, path), [])
+        return send({"error": complaint(error, [path])}, [])
     send({"lengths": []}, [])
     for line in stream:
         case = Case(function, json.loads(line), stream)
@@ -195,7 +122,7 @@ def main() -> None:
         except MemoryError:
             send({"unchecked": "the Python reference ran out of memory"}, [])
         except BaseException as error:  # noqa: BLE001 - as above
-            send(complaint(error, path), [])
+            send({"error": complaint(error, [path])}, [])
 
 
 if __name__ == "__main__":

@@ -99,5 +99,6 @@ fn sentence(verdict: &Verdict) -> String {
             .collect::<Vec<_>>()
             .join("; "),
         Verdict::Skip(why) | Verdict::Inconclusive(why) => format!("skipped: {why}"),
+        Verdict::Refused(why) => format!("refused: {why}"),
     }
 }

@@ -46,6 +46,8 @@ pub struct TargetEntry {
     pub passed_by_dtype: BTreeMap<String, u64>,
     pub partial_reasons: BTreeMap<String, u64>,
     pub skip_reasons: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub refusals: BTreeMap<String, u64>,
     pub cases_over_2_31: u64,
     pub cases_digest: String,
     pub cases_emulated_beside: u64,
@@ -171,6 +173,7 @@ impl TargetEntry {
             passed_by_dtype: summary.passed_by_dtype.clone(),
             partial_reasons: summary.partial_reasons.clone(),
             skip_reasons: summary.skip_reasons.clone(),
+            refusals: summary.refusals.clone(),
             cases_over_2_31: summary.huge,
             cases_digest: format!("{:016x}", summary.digest),
             cases_emulated_beside: summary.emulated,

@@ -137,6 +137,7 @@ impl TargetEntry {
             (&mut self.passed_by_dtype, other.passed_by_dtype),
             (&mut self.partial_reasons, other.partial_reasons),
             (&mut self.skip_reasons, other.skip_reasons),
+            (&mut self.refusals, other.refusals),
         ] {
             theirs.into_iter().for_each(|(key, count)| *ours.entry(key).or_default() += count);
         }

@@ -60,7 +60,8 @@ pub(super) fn notes(document: &Document) -> Vec<String> {
         for (label, counts) in [("partial", &target.partial_reasons), ("skipped", &target.skip_reasons)] {
             counts.iter().for_each(|(why, count)| *reasons.entry((label, why)).or_default() += count);
         }
-        for remark in document.shortfall(target).map(String::from).into_iter().chain(remarks(target)) {
+        let refusals = target.refusals.keys().map(|why| format!("refused, which is a stated limit: {why}"));
+        for remark in document.shortfall(target).map(String::from).into_iter().chain(remarks(target)).chain(refusals) {
             subjects.entry(remark).or_default().push(&target.name);
         }
     }

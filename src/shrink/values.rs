@@ -29,17 +29,7 @@ pub(super) fn plain_dtype(s: &mut Shrinker) {
 }
 
 pub(super) fn with_plain_dtype(s: &Shrinker) -> Case {
-    let mut case = s.best.clone();
-    case.dtype = s.space.manifest.promise.dtypes[0];
-    for decl in s.space.schema().operands().filter(|decl| decl.dtype.is_none()) {
-        let tensor = &mut case.tensors[&decl.name];
-        if let Some(Fill::Floats { bits }) = &tensor.fill {
-            let converted = bits.iter().map(|&bits| case.dtype.encode(tensor.dtype.decode(bits)));
-            tensor.fill = Some(Fill::literal(case.dtype, converted.collect()));
-        }
-        tensor.dtype = case.dtype;
-    }
-    case
+    s.space.retyped(&s.best, s.space.manifest.promise.dtypes[0])
 }
 
 pub(super) fn plain_fills(s: &mut Shrinker) {

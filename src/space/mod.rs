@@ -1,6 +1,7 @@
 //! The space of cases that a target promises to handle. The generator and the shrinker move
 //! through it, and know nothing else about the target.
 
+mod crop;
 mod domain;
 mod quantity;
 mod walk;
@@ -9,8 +10,9 @@ use crate::case::{Case, Placement};
 use crate::error::{Error, Result};
 use crate::manifest::{Init, Layouts, Manifest};
 use crate::op::{Invalid, Role, Schema, Sizes};
-use crate::tensor::{DType, Layout, Style, Tensor};
+use crate::tensor::{DType, Fill, Layout, Style, Tensor};
 
+pub use crop::{Budget, Cropper, Part};
 pub use domain::Domain;
 pub use quantity::{BOUNDARIES, Quantity, Subject, boundary_name};
 pub use walk::Walk;
@@ -114,6 +116,20 @@ impl Space {
         };
         let tensors = schema.operands().map(|decl| decl.name.clone()).zip(tensors).collect();
         Case { op: self.manifest.op.name.clone(), dims: named(true), params: named(false), dtype, tensors, placement }
+    }
+
+    /// The same case in another type, with listed values rounded to it.
+    pub fn retyped(&self, case: &Case, dtype: DType) -> Case {
+        let mut case = Case { dtype, ..case.clone() };
+        for decl in self.schema().operands().filter(|decl| decl.dtype.is_none()) {
+            let tensor = &mut case.tensors[&decl.name];
+            if let Some(Fill::Floats { bits }) = &tensor.fill {
+                let converted = bits.iter().map(|&bits| dtype.encode(tensor.dtype.decode(bits)));
+                tensor.fill = Some(Fill::literal(dtype, converted.collect()));
+            }
+            tensor.dtype = dtype;
+        }
+        case
     }
 
     /// Checks that `case` is in the space. Its index values may still be invalid: see [`Self::flaw`].

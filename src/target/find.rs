@@ -6,28 +6,42 @@ use std::sync::Arc;
 
 use super::{Bundle, Target, Tools, nvcc, signature};
 use crate::error::{Error, Result, Source, unknown};
+use crate::kernels::torch::{STOCK, Stock};
 use crate::kernels::{self, Builtin};
-use crate::manifest::{Build, Manifest};
+use crate::manifest::{Build, Code, Manifest};
+use crate::op::Name;
 use crate::ptx::Module;
 
 /// The targets that a name, a group or a manifest's path stands for.
 pub fn find(spec: &str, tools: &Tools) -> Result<Vec<Target>> {
     let wanted = spec.trim_end_matches('/').to_lowercase();
-    let named = |builtin: &&Builtin| {
-        builtin.name == wanted || builtin.name.split_once('/').is_some_and(|(group, _)| group == wanted)
-    };
-    let builtins: Vec<&Builtin> = kernels::all().filter(named).collect();
+    let builtins = built_in(|name| name == wanted || name.split_once('/').is_some_and(|(group, _)| group == wanted))?;
     let path = Path::new(spec);
     if !builtins.is_empty() {
-        builtins.into_iter().map(Target::builtin).collect()
+        Ok(builtins)
     } else if is_code(path) {
         Err(Error::input(format!("{spec} is a kernel, and a target is a manifest; `warpfuzz init {spec}` writes one")))
     } else if path.is_file() || has_extension(path, "toml") {
         Ok(vec![Target::load(path, tools)?])
     } else {
-        let names = kernels::all().map(|builtin| builtin.name).chain(["known-bugs"]);
+        let stock = STOCK.iter().map(|stock| stock.name.as_str());
+        let names = kernels::all().map(|builtin| builtin.name).chain(["known-bugs", "torch"]).chain(stock);
         Err(Error::input(unknown("target", spec, names)))
     }
+}
+
+/// The targets inside the binary that have such a name.
+pub fn built_in(is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Target>> {
+    let kernels = kernels::all().filter(|builtin| is_wanted(builtin.name)).map(Target::builtin);
+    let mut found: Vec<Target> = kernels.collect::<Result<_>>()?;
+    // Spelling the catalogue out takes a few milliseconds, which one kernel need not wait for.
+    for Stock { name, manifest } in (found.len() != 1).then(|| &*STOCK).into_iter().flatten() {
+        if is_wanted(name) {
+            let (manifest, ptx) = (Source::new(name, manifest), Source::new("", ""));
+            found.push(Target::new(Bundle { name: name.clone(), path: None, manifest, ptx, python: None })?);
+        }
+    }
+    Ok(found)
 }
 
 /// Each target once. No names stands for every built-in kernel.
@@ -52,8 +66,8 @@ pub fn find_one(spec: &str, tools: &Tools) -> Result<Target> {
 /// The target that a case file names. A case file is data, so it may name only a built-in or a
 /// manifest inside the user's project.
 pub fn find_stored(stored: &str, tools: &Tools) -> Result<Target> {
-    if let Some(builtin) = kernels::all().find(|builtin| builtin.name == stored) {
-        return Target::builtin(builtin);
+    if let Some(builtin) = built_in(|name| name == stored)?.pop() {
+        return Ok(builtin);
     }
     let root = project_root();
     match root.join(stored).canonicalize() {
@@ -93,6 +107,24 @@ pub fn read_code(path: &Path, folder: &Path, build: &Build, tools: &Tools) -> Re
     if is_ptx(path) { Source::read(path, Module::MAX_BYTES) } else { nvcc::compile(path, folder, build, &[], tools) }
 }
 
+/// The PTX of a manifest's `source`, with every template instance that it names.
+fn ptx_of(manifest: &Manifest, file: &Name, folder: &Path, tools: &Tools) -> Result<Source> {
+    let code = folder.join(file.get_ref());
+    if !is_code(&code) {
+        return Err(manifest.source.error(file.span(), "`source` must be a .cu, .cuh or .ptx file"));
+    }
+    let ptx = read_code(&code, folder, &manifest.build, tools)?;
+    let missing = signature::missing_instances(manifest, &Module::parse(&ptx)?);
+    if missing.is_empty() || is_ptx(&code) {
+        return Ok(ptx);
+    }
+    let instances: Vec<String> = missing.iter().map(|name| name.get_ref().clone()).collect();
+    nvcc::compile(&code, folder, &manifest.build, &instances, tools).map_err(|error| match error {
+        Error::Input { message, .. } => manifest.source.error(missing[0].span(), message),
+        harness => harness,
+    })
+}
+
 impl Target {
     pub fn builtin(builtin: &Builtin) -> Result<Self> {
         let manifest = Source::new(format!("{}/launch.toml", builtin.name), builtin.manifest);
@@ -104,26 +136,22 @@ impl Target {
         let source = Source::read(path, Manifest::MAX_BYTES)?;
         let manifest = Manifest::parse(source.clone(), kernels::op)?;
         let folder = path.with_file_name("");
-        let code = folder.join(manifest.code.get_ref());
-        if let Err(cause) = std::fs::File::open(&code) {
-            return Err(source.error(manifest.code.span(), format!("cannot read {}: {cause}", code.display())));
-        } else if !is_code(&code) {
-            return Err(source.error(manifest.code.span(), "`source` must be a .cu, .cuh or .ptx file"));
+        let callables = manifest.callable.iter().flat_map(|callable| [&callable.code].into_iter().chain(&callable.cpu));
+        let scripts = callables.filter_map(|code| match code {
+            Code::Function(function) => Some(Name::new(function.span.clone(), function.file.clone())),
+            Code::Expression(_) => None,
+        });
+        for file in scripts.chain(manifest.code.clone()) {
+            let full = folder.join(file.get_ref());
+            let unreadable = |cause| source.error(file.span(), format!("cannot read {}: {cause}", full.display()));
+            std::fs::File::open(&full).map_err(unreadable)?;
         }
-        let mut ptx = read_code(&code, &folder, &manifest.build, tools)?;
-        let missing = signature::missing_instances(&manifest, &Module::parse(&ptx)?);
-        if !missing.is_empty() && !is_ptx(&code) {
-            let instances: Vec<String> = missing.iter().map(|name| name.get_ref().clone()).collect();
-            ptx = nvcc::compile(&code, &folder, &manifest.build, &instances, tools).map_err(|error| match error {
-                Error::Input { message, .. } => source.error(missing[0].span(), message),
-                harness => harness,
-            })?;
-        }
+        let ptx = manifest.code.as_ref().map(|code| ptx_of(&manifest, code, &folder, tools)).transpose()?;
         Self::new(Bundle {
             name: path.display().to_string(),
             path: Some(path.into()),
             manifest: source,
-            ptx,
+            ptx: ptx.unwrap_or_else(|| Source::new("", "")),
             python: tools.python.clone(),
         })
     }

@@ -19,7 +19,7 @@ use crate::python;
 use crate::space::Space;
 use crate::tensor::DType;
 
-pub use find::{find, find_all, find_one, find_stored, is_code, is_ptx, project_root, read_code};
+pub use find::{built_in, find, find_all, find_one, find_stored, is_code, is_ptx, project_root, read_code};
 pub use plan::{Buffer, Call, Packed, Plan, distance_from};
 
 /// What turns a user's files into something that runs.
@@ -38,6 +38,7 @@ pub struct Bundle {
     /// The manifest's path; `None` for a built-in.
     pub path: Option<PathBuf>,
     pub manifest: Source,
+    /// Empty for a Python target.
     pub ptx: Source,
     /// The interpreter that `--python` names.
     pub python: Option<PathBuf>,
@@ -56,7 +57,7 @@ pub struct Target {
 impl Target {
     pub fn new(bundle: Bundle) -> Result<Self> {
         let manifest = Manifest::parse(bundle.manifest.clone(), kernels::op)?;
-        let module = Module::parse(&bundle.ptx)?;
+        let module = if manifest.callable.is_some() { Module::default() } else { Module::parse(&bundle.ptx)? };
         let entries = signature::bind(&manifest, &module)?;
         let bodies = entries.iter().flatten().filter_map(|&entry| module.functions[entry].body.as_ref());
         let compared = bodies.flatten().filter(|instruction| instruction.opcode == "setp");
@@ -79,6 +80,15 @@ impl Target {
 
     pub fn manifest(&self) -> &Manifest {
         &self.space.manifest
+    }
+
+    pub fn is_python(&self) -> bool {
+        self.manifest().callable.is_some()
+    }
+
+    /// A path that the manifest gives.
+    pub fn beside(&self, file: &str) -> PathBuf {
+        self.folder().unwrap_or(Path::new("")).join(file)
     }
 
     /// How the manifest narrows its op.

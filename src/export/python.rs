@@ -1,0 +1,292 @@
+//! A Python target's case as a script of at most 25 lines, which fails while the bug is there.
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::tensors::{self, MIX};
+use crate::corpus::Saved;
+use crate::device::Effort;
+use crate::error::{Error, Result};
+use crate::judge::budget;
+use crate::manifest::{Callable, Code};
+use crate::op::{Role, Sizes, TensorDecl};
+use crate::space::{Cropper, Part, Refusal};
+use crate::target::Target;
+use crate::tensor::{DType, unravel};
+use crate::verdict::{Kind, WrongElement};
+
+const MAX_LINES: usize = 25;
+const SANITIZED: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 python";
+
+fn quoted(text: &str) -> String {
+    serde_json::json!(text).to_string()
+}
+
+fn joined(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+fn subscript(ranges: impl Iterator<Item = Range<u64>>) -> String {
+    format!("[{}]", joined(ranges.map(|range| format!("{}:{}", range.start, range.end)).chain(["...".into()])))
+}
+
+fn mentions(code: &str, name: &str) -> bool {
+    code.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name)
+}
+
+/// The parameters of `def name(...)`, each with whether it has a default. A `*` stays as it is.
+fn parameters(source: &str, name: &str) -> Option<Vec<(String, bool)>> {
+    let (_, rest) = source.rsplit_once(&format!("def {name}("))?;
+    let (mut depth, mut outer) = (0, String::new());
+    for c in rest.lines().flat_map(|line| line.split('#').take(1)).flat_map(str::chars) {
+        depth += i32::from("([{".contains(c)) - i32::from(")]}".contains(c));
+        match depth {
+            ..0 => break,
+            0 => outer.push(c),
+            _ => {}
+        }
+    }
+    let parameter = |text: &str| (text.split([':', '=']).next().unwrap_or("").trim().to_owned(), text.contains('='));
+    Some(outer.split(',').map(parameter).filter(|(name, _)| !name.is_empty() && name != "/").collect())
+}
+
+struct Script<'a> {
+    target: &'a Target,
+    callable: &'a Callable,
+    saved: &'a Saved,
+    sizes: Sizes,
+    /// As Python code.
+    device: &'static str,
+}
+
+pub fn script(target: &Target, saved: &Saved) -> Result<String> {
+    let callable = target.manifest().callable.as_ref();
+    let callable = callable.ok_or_else(|| Error::input("its target is a CUDA kernel, so export it with `--to cu`"))?;
+    let sizes = target.space.admit(&saved.case).map_err(Refusal::into_error)?;
+    let device = if saved.environment.driver.is_some() { "\"cuda\"" } else { "\"cpu\"" };
+    Ok(Script { target, callable, saved, sizes, device }.text())
+}
+
+impl Script<'_> {
+    fn with_role(&self, role: Role) -> impl Iterator<Item = (usize, &TensorDecl)> {
+        let all = self.target.space.schema().tensors.iter().enumerate();
+        all.filter(move |(_, decl)| decl.role == role && !decl.left_out)
+    }
+
+    fn names(&self, role: Role, of_op: bool) -> Vec<String> {
+        let chosen = self.with_role(role).filter(|(index, _)| (*index < self.callable.own) == of_op);
+        chosen.map(|(_, decl)| decl.name.clone()).collect()
+    }
+
+    fn text(&self) -> String {
+        let Saved { finding, environment, case, .. } = self.saved;
+        let inputs: Vec<(&str, String)> = (self.with_role(Role::Input))
+            .map(|(_, decl)| {
+                (decl.name.as_str(), self.tracked(decl, tensors::expression(&case.tensors[&decl.name], self.device)))
+            })
+            .collect();
+        let (function, checks) = (self.function(), self.checks());
+        let needs = |word: &str| inputs.iter().any(|(_, code)| code.contains(word));
+
+        let version = environment.torch.as_ref().map_or(String::new(), |version| format!("PyTorch {version}, "));
+        let may_be_silent = finding.kind == Kind::OutOfBounds && environment.driver.is_some();
+        let advice = if may_be_silent { format!(" If it passes, run it under: {SANITIZED}") } else { String::new() };
+        let comments = [
+            format!("{}: {}", self.target.name(), finding.message),
+            format!("Found by warpfuzz ({version}{}).{advice}", environment.device),
+        ];
+        let mut head: Vec<String> = comments.map(|text| format!("# {}", text.replace(char::is_control, " "))).into();
+        head.extend(self.imports(&function));
+        head.extend(MIX.map(String::from).into_iter().filter(|_| needs("mix(")));
+        head.extend(tensors::make(self.device).into_iter().filter(|_| needs("make(")));
+        head.extend(function);
+
+        let arguments = joined(inputs.iter().map(|(name, _)| name.to_string()));
+        let mut tail: Vec<String> = self.preparation().into_iter().collect();
+        tail.push(format!("got = run({arguments})"));
+        tail.extend(environment.driver.is_some().then(|| "torch.cuda.synchronize()".into()));
+        tail.extend(checks);
+        if head.len() + inputs.len() + tail.len() <= MAX_LINES {
+            head.extend(inputs.iter().map(|(name, code)| format!("{name} = {code}")));
+        } else {
+            head.push(format!("{arguments} = {}", joined(inputs.into_iter().map(|(_, code)| code))));
+        }
+        [head, tail].concat().join("\n") + "\n"
+    }
+
+    fn tracked(&self, decl: &TensorDecl, code: String) -> String {
+        if self.callable.backward.contains(&decl.name) { code + ".requires_grad_()" } else { code }
+    }
+
+    fn imports(&self, function: &[String]) -> Vec<String> {
+        let folder = |code: &Code| match code {
+            Code::Function(function) => {
+                let path = self.target.source_path(&function.file);
+                Some(quoted(&Path::new(".").join(path).with_file_name("").display().to_string()))
+            }
+            Code::Expression(_) => None,
+        };
+        let mut folders: Vec<String> =
+            [&self.callable.code].into_iter().chain(&self.callable.cpu).filter_map(folder).collect();
+        folders.dedup();
+        let mut lines = vec!["import torch".to_owned()];
+        lines.extend(function.iter().any(|line| mentions(line, "F")).then(|| "import torch.nn.functional as F".into()));
+        lines.extend((!folders.is_empty()).then(|| format!("__import__(\"sys\").path[:0] = [{}]", joined(folders))));
+        lines
+    }
+
+    /// All that a call may name beside the inputs, with its value in the whole case.
+    fn offered(&self, sizes: &Sizes, firsts: &[u64]) -> Vec<(String, String)> {
+        let schema = self.target.space.schema();
+        let named = schema.named_slots().map(|(name, slot)| (name.to_owned(), sizes.0[slot].to_string()));
+        let dims = schema.vars.iter().enumerate().filter(|(_, var)| var.is_dim);
+        let firsts = dims.map(|(var, dim)| (format!("{}_first", dim.name), firsts.get(var).unwrap_or(&0).to_string()));
+        named.chain(firsts).collect()
+    }
+
+    fn call(&self, code: &Code) -> String {
+        let function = match code {
+            Code::Expression(text) => return text.get_ref().split_whitespace().collect::<Vec<_>>().join(" "),
+            Code::Function(function) => function,
+        };
+        let (inputs, offered) = (self.names(Role::Input, true), self.offered(&self.sizes, &[]));
+        let is_given = |name: &String| {
+            inputs.contains(name) || offered.iter().any(|(own, _)| own == name) || name == "device" || name == "dtype"
+        };
+        let source = self.target.source_text(&function.file).unwrap_or_default();
+        let declared = parameters(&source, &function.name).unwrap_or_else(|| vec![("*inputs".into(), false)]);
+        let mut spare = inputs.iter().filter(|input| declared.iter().all(|(name, _)| name != *input)).cloned();
+        let (mut arguments, mut by_name) = (Vec::new(), false);
+        for (name, has_default) in &declared {
+            by_name |= *has_default || name.starts_with('*');
+            match name.strip_prefix('*') {
+                Some(rest) => {
+                    arguments.extend(spare.by_ref().take_while(|_| !rest.is_empty() && !rest.starts_with('*')))
+                }
+                None if is_given(name) => arguments.push(if by_name { format!("{name}={name}") } else { name.clone() }),
+                None => arguments.extend((!has_default).then(|| spare.next()).flatten()),
+            }
+        }
+        let module = Path::new(&function.file).file_stem().unwrap_or_default().to_string_lossy();
+        format!("getattr(__import__({}), {})({})", quoted(&module), quoted(&function.name), joined(arguments))
+    }
+
+    /// Defines `run`, which returns the outputs and then the gradients.
+    fn function(&self) -> Vec<String> {
+        let mut call = self.call(&self.callable.code);
+        if let Some(on_cpu) = self.callable.cpu.as_ref().map(|cpu| self.call(cpu)).filter(|on_cpu| *on_cpu != call) {
+            call = format!("{on_cpu} if reference else {call}");
+        }
+        let context = self.callable.context.as_ref().map(|context| self.call(&Code::Expression(context.clone())));
+        let used = format!("{call} {}", context.as_deref().unwrap_or(""));
+        let given = [("device", self.device), ("dtype", &tensors::dtype(self.saved.case.dtype))];
+        let sizes =
+            self.offered(&self.sizes, &[]).into_iter().chain(given.map(|(name, value)| (name.into(), value.into())));
+        let sizes = sizes.filter(|(name, _)| mentions(&used, name)).map(|(name, value)| format!("{name}={value}"));
+        let inputs = self.with_role(Role::Input).map(|(_, decl)| decl.name.clone());
+        let mut lines = vec![format!("def run({}):", joined(inputs.chain(sizes).chain(["reference=False".into()])))];
+        lines
+            .extend(context.iter().map(|context| format!("    with torch.enable_grad() if reference else {context}:")));
+
+        let (indent, outputs) = ("    ".repeat(lines.len()), self.names(Role::Output, true));
+        lines.push(format!("{indent}{} = {call}", outputs.join(", ")));
+        let incoming = self.names(Role::Input, false);
+        let differentiated = incoming.iter().filter_map(|name| name.strip_prefix("grad_")).map(String::from);
+        let [of, by, incoming] = [joined(differentiated), self.callable.backward.join(", "), incoming.join(", ")];
+        let gradients = format!("*torch.autograd.grad([{of}], [{by}], [{incoming}])");
+        lines.push(format!(
+            "{indent}return [{}]",
+            joined(outputs.into_iter().chain((!by.is_empty()).then_some(gradients)))
+        ));
+        lines
+    }
+
+    fn preparation(&self) -> Option<String> {
+        match self.saved.finding.kind {
+            // The caching allocator then hands out NaNs.
+            Kind::Unwritten => {
+                let written = self.target.space.schema().tensors.iter().filter(|decl| decl.role != Role::Input);
+                let bytes: u64 = written.map(|decl| self.sizes.bytes(decl) + 512).sum();
+                Some(format!("torch.full([{bytes}], 255, dtype=torch.uint8, device={})", self.device))
+            }
+            Kind::Mismatch if self.saved.case.dtype == DType::F32 => {
+                Some("torch.backends.cudnn.allow_tf32 = False".into())
+            }
+            _ => None,
+        }
+    }
+
+    /// Runs a part of the case on the CPU.
+    fn reference(&self, part: &Part) -> String {
+        let input = |(index, decl): (usize, &TensorDecl)| {
+            let tensor = &self.saved.case.tensors[&decl.name];
+            let is_whole = part.slices[index].iter().zip(&tensor.layout.shape).all(|(slice, &n)| *slice == (0..n));
+            let slice = if is_whole { String::new() } else { subscript(part.slices[index].iter().cloned()) };
+            format!("{}{slice}.cpu(){}", decl.name, if tensor.dtype.is_float() { ".double()" } else { "" })
+        };
+        let (header, whole) = (&self.function()[0], self.offered(&self.sizes, &[]));
+        let changed = self.offered(&part.sizes, &part.firsts).into_iter().filter(|size| !whole.contains(size));
+        let given = changed.chain([("device".into(), "\"cpu\"".into()), ("dtype".into(), "torch.float64".into())]);
+        let given = given.filter(|(name, _)| mentions(header, name)).map(|(name, value)| format!("{name}={value}"));
+        format!("want = run({}, reference=True)", joined(self.with_role(Role::Input).map(input).chain(given)))
+    }
+
+    fn checks(&self) -> Vec<String> {
+        let Saved { finding, case, .. } = self.saved;
+        let outputs: Vec<usize> = self.with_role(Role::Output).map(|(index, _)| index).collect();
+        let got = |output: usize| outputs.iter().position(|&own| own == output).unwrap_or(0);
+        let cropper = Cropper::new(&self.target.space, case, &self.sizes, outputs.clone(), budget(Effort::Quick));
+        let has_cpu = self.callable.cpu.is_some();
+        let named =
+            finding.buffer.as_ref().and_then(|name| Some((name, self.target.space.schema().tensor_index(name)?)));
+        match (finding.kind, named, finding.elements.first()) {
+            (_, Some((name, output)), Some(WrongElement { flat, expected, tolerance, .. })) => {
+                let shape = &case.tensors[name].layout.shape;
+                let index = &unravel(*flat, shape)[..shape.len()];
+                let at =
+                    |index: &[u64]| format!("[{}]", joined(index.iter().map(u64::to_string).chain(["...".into()])));
+                let part = cropper.holding(output, index).filter(|_| has_cpu);
+                let right = part.as_ref().map_or(tensors::number(expected), |part| {
+                    let within: Vec<u64> =
+                        index.iter().zip(&part.slices[output]).map(|(i, slice)| i - slice.start).collect();
+                    format!("want[{}]{}.item()", got(output), at(&within))
+                });
+                let seen = format!("got[{}]{}.item()", got(output), at(index));
+                let check = format!(
+                    "torch.testing.assert_close({seen}, {right}, rtol=0, atol={tolerance:.2e}, equal_nan=True)"
+                );
+                part.iter().map(|part| self.reference(part)).chain([format!("{check}  # {name}")]).collect()
+            }
+            (Kind::Mismatch, Some((name, output)), None) => {
+                let (shape, dtype) = (&case.tensors[name].layout.shape, tensors::dtype(case.tensors[name].dtype));
+                vec![format!("assert (list(got[{0}].shape), got[{0}].dtype) == ({shape:?}, {dtype})", got(output))]
+            }
+            (Kind::Unwritten, Some((name, output)), None) => {
+                let sign = if case.tensors[name].dtype.is_float() { "isnan()" } else { "eq(-1)" };
+                vec![format!("assert not got[{}].{sign}.any(), \"{name} was not all written\"", got(output))]
+            }
+            (Kind::InputModified, ..) => {
+                let same = |(_, decl): (usize, &TensorDecl)| {
+                    format!("({}, {})", decl.name, tensors::expression(&case.tensors[&decl.name], self.device))
+                };
+                vec![format!("assert all(a.equal(b) for a, b in [{}])", joined(self.with_role(Role::Input).map(same)))]
+            }
+            // Memory that a stray access lands in may be mapped, and then only the values tell.
+            (Kind::OutOfBounds, ..) if has_cpu => {
+                let output =
+                    named.map(|(_, index)| index).filter(|index| outputs.contains(index)).unwrap_or(outputs[0]);
+                let parts = cropper.sample();
+                parts.iter().find_map(|part| Some((part, part.kept_of(output)?))).map_or(Vec::new(), |(part, kept)| {
+                    let inner = subscript(kept.iter().cloned());
+                    let seen = format!("got[{}]{}{inner}", got(output), subscript(part.slices[output].iter().cloned()));
+                    let pair = format!("{seen}.cpu().double(), want[{}]{inner}.double()", got(output));
+                    vec![
+                        self.reference(part),
+                        format!("torch.testing.assert_close({pair}, rtol=0.1, atol=0.1, equal_nan=True)"),
+                    ]
+                })
+            }
+            _ => Vec::new(),
+        }
+    }
+}

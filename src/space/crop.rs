@@ -1,0 +1,217 @@
+//! Parts of a case that are cases of their own, so that a reference which computes whole outputs
+//! can check a huge one.
+//!
+//! A part has fewer positions along some dims. Where it lies in each tensor follows from the
+//! shape formulas: dropping the first positions of a dim drops as many from the front of an axis
+//! as the axis gets shorter.
+
+use std::ops::Range;
+
+use super::Space;
+use crate::case::Case;
+use crate::formula::Formula;
+use crate::manifest::Cut;
+use crate::op::{Sizes, TensorDecl};
+use crate::tensor::{mix, unravel};
+
+/// The elements and the operations in a part that costs next to nothing.
+const CHEAP: Budget = Budget { elements: 1 << 15, work: 1 << 21 };
+
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub elements: u64,
+    pub work: u64,
+}
+
+#[derive(Debug)]
+pub struct Part {
+    pub sizes: Sizes,
+    /// For each variable, the position in the whole case of the part's first.
+    pub firsts: Vec<u64>,
+    /// For each input and output, and each of its axes.
+    pub slices: Vec<Vec<Range<u64>>>,
+    /// The outputs that agree with the whole case's, and where, counted from the start of the slice.
+    pub kept: Vec<(usize, Vec<Range<u64>>)>,
+}
+
+impl Part {
+    pub fn kept_of(&self, output: usize) -> Option<&[Range<u64>]> {
+        self.kept.iter().find(|(own, _)| *own == output).map(|(_, kept)| &kept[..])
+    }
+
+    fn covers(&self, output: usize, index: &[u64]) -> bool {
+        self.kept_of(output).is_some_and(|kept| {
+            let mut axes = kept.iter().zip(&self.slices[output]).zip(index);
+            axes.all(|((kept, slice), i)| i.checked_sub(slice.start).is_some_and(|i| kept.contains(&i)))
+        })
+    }
+}
+
+/// A cut, with its formulas evaluated.
+#[derive(Clone, Copy)]
+struct Blade {
+    var: usize,
+    step: u64,
+    /// A whole number of steps that covers the reach.
+    margin: u64,
+}
+
+pub struct Cropper<'a> {
+    space: &'a Space,
+    case: &'a Case,
+    sizes: &'a Sizes,
+    vars: Vec<i64>,
+    /// The outputs to check.
+    outputs: Vec<usize>,
+    budget: Budget,
+}
+
+impl<'a> Cropper<'a> {
+    pub fn new(space: &'a Space, case: &'a Case, sizes: &'a Sizes, outputs: Vec<usize>, budget: Budget) -> Self {
+        Self { space, case, sizes, vars: space.vars_of(case), outputs, budget }
+    }
+
+    /// The whole case if the budget allows. Else, for each output: its end, its start, the places
+    /// where a tensor's offsets cross 2^31 or 2^32, and a random one.
+    pub fn sample(&self) -> Vec<Part> {
+        if self.fits(self.sizes, self.budget) {
+            return self.part(&[], &[]).into_iter().collect();
+        }
+        let mut points = vec![vec![u64::MAX; self.vars.len()], vec![0; self.vars.len()]];
+        for decl in self.space.schema().operands() {
+            let layout = &self.case.tensors[&decl.name].layout;
+            let crossings = [1 << 31, 1 << 32].into_iter().filter(|&at| at < layout.numel());
+            points.extend(crossings.map(|at| self.point(decl, &unravel(at, &layout.shape))));
+        }
+        let random = |(var, &n): (usize, &i64)| mix(self.case.digest(), var as u64) % n.max(1) as u64;
+        points.push(self.vars.iter().enumerate().map(random).collect());
+
+        let mut parts: Vec<Part> = Vec::new();
+        for &output in &self.outputs {
+            let Some((blades, lengths)) = self.plan(output) else { continue };
+            for part in points.iter().filter_map(|point| self.around(&blades, &lengths, point)) {
+                if !parts.iter().any(|known| known.slices == part.slices) {
+                    parts.push(part);
+                }
+            }
+        }
+        parts
+    }
+
+    /// A part in which this element of an output can be checked.
+    pub fn holding(&self, output: usize, index: &[u64]) -> Option<Part> {
+        if self.fits(self.sizes, self.budget) {
+            return self.part(&[], &[]);
+        }
+        let (blades, lengths) = self.plan(output)?;
+        let point = self.point(&self.space.schema().tensors[output], index);
+        self.around(&blades, &lengths, &point).filter(|part| part.covers(output, index))
+    }
+
+    fn fits(&self, sizes: &Sizes, budget: Budget) -> bool {
+        let schema = self.space.schema();
+        schema.operands().map(|decl| sizes.numel(decl)).sum::<u64>() <= budget.elements
+            && schema.work(sizes).is_ok_and(|work| work <= budget.work)
+    }
+
+    fn follows(&self, decl: &TensorDecl, axis: usize, var: usize) -> bool {
+        self.space.schema().depends_on(&decl.shape[axis]) >> var & 1 == 1
+    }
+
+    fn has(&self, output: usize, var: usize) -> bool {
+        let decl = &self.space.schema().tensors[output];
+        (0..decl.shape.len()).any(|axis| self.follows(decl, axis, var))
+    }
+
+    /// The position along each dim that an element stands for.
+    fn point(&self, decl: &TensorDecl, index: &[u64]) -> Vec<u64> {
+        let shape = self.sizes.shape(decl);
+        let position = |(var, &n): (usize, &i64)| {
+            let axis = (0..shape.len()).find(|&axis| self.follows(decl, axis, var));
+            let scaled = |axis: usize| u128::from(index[axis]) * n.max(0) as u128 / u128::from(shape[axis].max(1));
+            axis.map_or(u64::MAX, |axis| scaled(axis) as u64)
+        };
+        self.vars.iter().enumerate().map(position).collect()
+    }
+
+    fn measure(&self, lengths: impl Iterator<Item = (usize, u64)>) -> Option<Sizes> {
+        let mut vars = self.vars.clone();
+        lengths.for_each(|(var, length)| vars[var] = length as i64);
+        self.space.schema().sizes(&vars, self.case.dtype, &[]).ok()
+    }
+
+    fn blade(&self, cut: &Cut) -> Option<Blade> {
+        let value = |formula: &Formula| u64::try_from(formula.int(&self.sizes.0).ok()?).ok();
+        let step = cut.step.as_ref().map_or(Some(1), value).filter(|&step| step > 0)?;
+        let margin =
+            cut.reach.as_ref().map_or(Some(0), |reach| (value(reach)?.div_ceil(step) + 1).checked_mul(step))?;
+        (step.max(margin) < 1 << 40).then_some(Blade { var: cut.var, step, margin })
+    }
+
+    /// The dims that can be cut without spoiling this output, and how long each may be.
+    fn plan(&self, output: usize) -> Option<(Vec<Blade>, Vec<u64>)> {
+        let cuts = self.space.manifest.callable.iter().flat_map(|callable| &callable.cuts);
+        let blades: Vec<Blade> =
+            cuts.filter(|cut| self.has(output, cut.var)).filter_map(|cut| self.blade(cut)).collect();
+        let mut lengths: Vec<u64> = blades.iter().map(|blade| self.vars[blade.var] as u64).collect();
+        loop {
+            let sizes = self.measure(blades.iter().map(|blade| blade.var).zip(lengths.iter().copied()))?;
+            let least = |at: usize| (4 * blades[at].margin).max(1);
+            let longest =
+                (0..blades.len()).filter(|&at| lengths[at] > least(at)).max_by_key(|&at| lengths[at] / least(at));
+            match longest.filter(|_| !self.fits(&sizes, CHEAP)) {
+                Some(at) => lengths[at] = (lengths[at] / 2).max(least(at)),
+                None => return self.fits(&sizes, self.budget).then_some((blades, lengths)),
+            }
+        }
+    }
+
+    fn around(&self, blades: &[Blade], lengths: &[u64], point: &[u64]) -> Option<Part> {
+        let stretch = |(blade, &length): (&Blade, &u64)| {
+            let whole = self.vars[blade.var] as u64;
+            let start = point[blade.var].saturating_sub(length / 2).min(whole - length);
+            start / blade.step * blade.step..start + length
+        };
+        self.part(blades, &blades.iter().zip(lengths).map(stretch).collect::<Vec<_>>())
+    }
+
+    fn part(&self, blades: &[Blade], stretches: &[Range<u64>]) -> Option<Part> {
+        let whole = |blade: &Blade| self.vars[blade.var] as u64;
+        let all = blades.iter().zip(stretches);
+        let cut: Vec<_> = all.filter(|(blade, stretch)| **stretch != (0..whole(blade))).collect();
+        let with = |length: &dyn Fn(&Blade, &Range<u64>) -> u64| {
+            self.measure(cut.iter().map(|(blade, stretch)| (blade.var, length(blade, stretch))))
+        };
+        let sizes = with(&|_, stretch| stretch.end - stretch.start)?;
+        let from_start = with(&|blade, stretch| whole(blade) - stretch.start)?;
+        let less_front = with(&|blade, stretch| whole(blade) - if stretch.start > 0 { blade.margin } else { 0 })?;
+        let less_back =
+            with(&|blade, stretch| whole(blade) - if stretch.end < whole(blade) { blade.margin } else { 0 })?;
+
+        let schema = self.space.schema();
+        let lost = |decl: &TensorDecl, in_these: &Sizes| -> Option<Vec<u64>> {
+            self.sizes
+                .shape(decl)
+                .into_iter()
+                .zip(in_these.shape(decl))
+                .map(|(all, left)| all.checked_sub(left))
+                .collect()
+        };
+        let slice = |decl: &TensorDecl| {
+            let axes = lost(decl, &from_start)?.into_iter().zip(sizes.shape(decl)).zip(self.sizes.shape(decl));
+            axes.map(|((start, length), all)| (start + length <= all).then_some(start..start + length)).collect()
+        };
+        let slices = schema.operands().map(slice).collect::<Option<_>>()?;
+        let keep = |&output: &usize| {
+            let decl = &schema.tensors[output];
+            let margins = lost(decl, &less_front)?.into_iter().zip(lost(decl, &less_back)?);
+            let axes = margins.zip(sizes.shape(decl));
+            let kept = axes.map(|((front, back), length)| (front + back <= length).then(|| front..length - back));
+            Some((output, kept.collect::<Option<_>>()?))
+        };
+        let unspoilt = self.outputs.iter().filter(|&&output| cut.iter().all(|(blade, _)| self.has(output, blade.var)));
+        let kept = unspoilt.filter_map(keep).collect();
+        let first = |var| cut.iter().find(|(blade, _)| blade.var == var).map_or(0, |(_, stretch)| stretch.start);
+        Some(Part { sizes, firsts: (0..self.vars.len()).map(first).collect(), slices, kept })
+    }
+}

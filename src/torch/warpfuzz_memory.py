@@ -1,0 +1,138 @@
+"""A case's inputs in guarded memory, on a GPU or on the CPU, and the search for damage afterwards."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+DTYPES = {"bf16": torch.bfloat16, "bool": torch.bool} | {
+    f"{kind[0]}{bits}": getattr(torch, f"{kind}{bits}")
+    for kind in ["float", "int", "uint"]
+    for bits in [8, 16, 32, 64]
+    if hasattr(torch, f"{kind}{bits}")
+}
+# The address of a byte that changed, and the address and size of the buffer that it lies in or near.
+Damage = tuple[int, int, int]
+
+
+def raw(tensor: Tensor) -> bytes:
+    """Its elements in row-major order."""
+    dense = tensor.detach().cpu().contiguous()
+    return ctypes.string_at(dense.data_ptr(), dense.numel() * dense.element_size())
+
+
+def laid_out(storage: Tensor, spec: dict[str, Any]) -> Tensor:
+    return storage.as_strided(spec["shape"], spec["strides"], spec["offset"])
+
+
+class GpuMemory:
+    """Every CUDA allocation of the process goes through the guard allocator."""
+
+    def __init__(self, device: torch.device, folder: str) -> None:
+        if not torch.cuda.is_available():
+            raise RuntimeError(f"PyTorch {torch.__version__} finds no GPU; it may be a build for the CPU alone")
+        for needed in ["libcuda.so.1", "libstdc++.so.6"]:
+            ctypes.CDLL(needed, ctypes.RTLD_GLOBAL)
+        # The folder may be on a file system that forbids running code.
+        with open(os.path.join(folder, "libguard.so"), "rb") as library:
+            copy = os.memfd_create("guard")
+            os.write(copy, library.read())
+        path = f"/proc/self/fd/{copy}"
+        self.library = ctypes.CDLL(path)
+        self.library.guard_size.restype = ctypes.c_uint64
+        self.library.guard_is_exhausted.restype = ctypes.c_bool
+        with open(os.path.join(folder, "kernels.ptx"), "rb") as ptx:
+            if status := self.library.guard_start(device.index, ptx.read()):
+                raise RuntimeError(f"the guard allocator does not start (CUDA status {status})")
+        allocator = torch.cuda.memory.CUDAPluggableAllocator(path, "guard_allocate", "guard_free")
+        torch.cuda.memory.change_current_allocator(allocator)
+        torch.cuda.set_device(device)
+        self.device = device
+        self.probe = torch.zeros(1, device=device)
+        self.found = (ctypes.c_uint64 * 3)()
+        self.words: list[Tensor] = []
+
+    def prepare(self, settings: list[int], specs: list[dict[str, Any]], data: list[bytearray]) -> list[Tensor]:
+        self.words = []
+        self.call(self.library.guard_begin((ctypes.c_uint64 * len(settings))(*settings)))
+        inputs = []
+        for spec, words in zip(specs, data):
+            storage = torch.empty(spec["offset"] + spec["span"], dtype=DTYPES[spec["dtype"]], device=self.device)
+            inputs.append(laid_out(storage, spec))
+            if spec["span"]:
+                self.words += [torch.frombuffer(words, dtype=torch.int64).to(self.device)] if words else []
+                fields = [inputs[-1].data_ptr(), spec["span"], self.words[-1].data_ptr() if words else 0, *spec["fill"]]
+                self.call(self.library.guard_fill((ctypes.c_uint64 * len(fields))(*fields)))
+        self.call(self.library.guard_seal())
+        return inputs
+
+    def call(self, status: int) -> None:
+        if status:
+            raise RuntimeError("out of memory" if status == 2 else f"CUDA status {status}")
+
+    def flush(self) -> None:
+        """A launch whose failure nobody looked at shows in the next one."""
+        self.probe.fill_(1)
+
+    def check(self, with_inputs: bool) -> tuple[int, Damage | None]:
+        status = self.library.guard_check(with_inputs, self.found)
+        address, buffer, size = self.found
+        return status, (address, buffer, size) if address and not status else None
+
+    def is_exhausted(self) -> bool:
+        return bool(self.library.guard_is_exhausted())
+
+    @contextlib.contextmanager
+    def recording(self, sizes: list[int]) -> Iterator[None]:
+        yield
+        while size := self.library.guard_size(len(sizes)):
+            sizes.append(size)
+
+
+class CpuMemory:
+    """Inputs have poison on both sides. What the target allocates has no guards, and starts as NaN."""
+
+    SLACK = 4096
+
+    def __init__(self) -> None:
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        self.buffers: list[tuple[Tensor, Tensor]] = []
+
+    def prepare(self, settings: list[int], specs: list[dict[str, Any]], data: list[bytearray]) -> list[Tensor]:
+        self.buffers, inputs = [], []
+        poison = settings[3].to_bytes(2, "little") * (self.SLACK // 2)
+        for spec, elements in zip(specs, data):
+            dtype = DTYPES[spec["dtype"]]
+            skipped = bytes(spec["offset"] * dtype.itemsize)
+            before = torch.frombuffer(bytearray(poison + skipped + elements + poison), dtype=torch.uint8)
+            buffer = before.clone()
+            self.buffers.append((buffer, before))
+            inputs.append(
+                laid_out(buffer.view(dtype), spec | {"offset": spec["offset"] + self.SLACK // dtype.itemsize})
+            )
+        return inputs
+
+    def flush(self) -> None:
+        pass
+
+    def check(self, with_inputs: bool) -> tuple[int, Damage | None]:
+        for buffer, before in self.buffers:
+            if not buffer.equal(before):
+                return 0, (buffer.data_ptr() + int((buffer != before).nonzero()[0]), buffer.data_ptr(), len(buffer))
+        return 0, None
+
+    def is_exhausted(self) -> bool:
+        return False
+
+    @contextlib.contextmanager
+    def recording(self, sizes: list[int]) -> Iterator[None]:
+        profile: Any = torch.autograd.profiler.profile
+        with profile(profile_memory=True) as profiler:
+            yield
+        sizes += [event.nbytes() for event in profiler.kineto_results.events() if event.nbytes() > 0]
