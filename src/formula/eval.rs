@@ -124,7 +124,7 @@ fn float(op: Binary, a: f64, b: f64) -> Outcome {
     }))
 }
 
-fn compare<T: PartialOrd>(op: Binary, a: T, b: T) -> Result<bool, &'static str> {
+pub(super) fn compare<T: PartialOrd>(op: Binary, a: T, b: T) -> Result<bool, &'static str> {
     Ok(match op {
         Binary::Eq => a == b,
         Binary::Ne => a != b,

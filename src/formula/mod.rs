@@ -4,6 +4,7 @@
 
 mod eval;
 mod form;
+mod narrow;
 mod parse;
 
 use std::fmt;
@@ -118,15 +119,22 @@ impl Formula {
         self.expr.eval(env).map_err(|cause| self.error(format!("{cause} in `{self}`")))
     }
 
+    #[inline]
     pub fn int(&self, env: &[i128]) -> Result<i128> {
+        self.expr.narrow(env).map_or_else(|| self.wide(env), |value| Ok(value.into()))
+    }
+
+    #[cold]
+    fn wide(&self, env: &[i128]) -> Result<i128> {
         match self.value(env)? {
             Value::Int(value) => Ok(value),
             Value::Float(_) => Err(self.error(format!("`{self}` is not a whole number"))),
         }
     }
 
+    #[inline]
     pub fn holds(&self, env: &[i128]) -> Result<bool> {
-        Ok(self.value(env)?.is_true())
+        self.expr.narrow(env).map_or_else(|| Ok(self.value(env)?.is_true()), |value| Ok(value != 0))
     }
 
     pub fn error(&self, message: impl fmt::Display) -> Error {
