@@ -32,6 +32,7 @@ mod sum;
 mod top_k;
 
 // What several references share.
+mod elementwise;
 mod exponentials;
 mod moments;
 mod ranking;

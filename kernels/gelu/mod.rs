@@ -2,6 +2,7 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
 use ndarray::Array1;
 
+use super::elementwise;
 use crate::op::{Expected, Inputs, Reference, Window};
 
 pub const REFERENCE: Reference = Reference::Windows(gelu);
@@ -16,5 +17,5 @@ fn gelu(inputs: &Inputs, window: &Window) -> Array1<Expected> {
         let bound = error * x.abs() + inputs.tiny;
         if x.is_infinite() { Expected::Unspecified } else { Expected::within(x / 2.0 * (1.0 + step), bound) }
     };
-    window.by_line(|row, cols| x.line(row, cols).mapv(gelu))
+    elementwise::map(window, x, gelu)
 }

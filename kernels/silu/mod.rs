@@ -1,5 +1,6 @@
 use ndarray::Array1;
 
+use super::elementwise;
 use crate::op::{Expected, Inputs, Reference, Window};
 
 pub const REFERENCE: Reference = Reference::Windows(silu);
@@ -15,5 +16,5 @@ fn silu(inputs: &Inputs, window: &Window) -> Array1<Expected> {
         let bound = relative * value.abs() + of_sigmoid * x.abs();
         if x == f64::NEG_INFINITY { Expected::Unspecified } else { Expected::within(value, bound) }
     };
-    window.by_line(|row, cols| x.line(row, cols).mapv(silu))
+    elementwise::map(window, x, silu)
 }

@@ -1,10 +1,11 @@
 use ndarray::Array1;
 
+use super::elementwise;
 use crate::op::{Expected, Inputs, Reference, Window};
 
 pub const REFERENCE: Reference = Reference::Windows(strided_copy);
 
 fn strided_copy(inputs: &Inputs, window: &Window) -> Array1<Expected> {
     let x = inputs.tensor("x");
-    window.by_line(|outer, range| x.line(outer, range).mapv(|x| inputs.copy_of(x)))
+    elementwise::map(window, x, |x| inputs.copy_of(x))
 }

@@ -1,12 +1,13 @@
 //! The count of an output's elements that are right and wrong.
 
+use multiversion::multiversion;
 use ndarray::Array1;
 
 use super::pattern::{Pattern, Runs};
 use crate::error::grouped;
 use crate::op::{Expected, TensorDecl, Window};
 use crate::target::Buffer;
-use crate::tensor::unravel;
+use crate::tensor::{DType, unravel};
 use crate::verdict::{Checked, Failure, Kind, Verdict, WrongElement};
 
 const EXAMPLES: usize = 4;
@@ -47,18 +48,41 @@ impl Passed {
     }
 }
 
+/// Nearly every window is right, and shows that sooner if nothing is counted on the way.
+fn accepts_all(expected: &[Expected], dtype: DType, seen: &[u8]) -> bool {
+    dtype == DType::F32 && equals_all(expected, seen.as_chunks().0)
+        || expected.iter().enumerate().all(|(i, expected)| expected.accepts(dtype, dtype.load(seen, i)))
+}
+
+/// A loop with no branches, for the outputs that a reference gives to the bit.
+#[multiversion(targets = "simd")]
+fn equals_all(expected: &[Expected], seen: &[[u8; 4]]) -> bool {
+    let equals = |(expected, seen): (&Expected, &[u8; 4])| {
+        let value = if let Expected::Exact(value) = *expected { value } else { f64::NAN };
+        value == f64::from(f32::from_le_bytes(*seen))
+    };
+    expected.len() == seen.len() && expected.iter().zip(seen).fold(true, |all, pair| all & equals(pair))
+}
+
 impl Tally {
     /// With no reference, an element is wrong only if it still holds its poison.
     pub fn of(window: &Window, expected: Option<&Array1<Expected>>, unknown: &[bool], buffer: &Buffer) -> Self {
         let dtype = buffer.tensor.dtype;
         let poison = buffer.tensor.fill.is_none().then_some(dtype.truncate(buffer.poison));
         let mut tally = Self::default();
+        if let Some(expected) = expected.and_then(|expected| expected.as_slice())
+            && !unknown.contains(&true)
+            && accepts_all(expected, dtype, window.seen)
+        {
+            tally.compared.push(window.range.clone());
+            expected.iter().any(|&expected| tally.try_zero(expected, dtype));
+            return tally;
+        }
         for (i, flat) in window.range.clone().enumerate().filter(|(i, _)| unknown.get(*i) != Some(&true)) {
             let (bits, expected) = (dtype.load(window.seen, i), expected.map(|expected| expected[i]));
             tally.compared.push(flat..flat + 1);
             if let Some(expected) = expected.filter(|_| !tally.rules_out_zero) {
-                tally.loose |= expected.is_other_than_zero(dtype);
-                tally.rules_out_zero = !expected.accepts(dtype, 0);
+                tally.try_zero(expected, dtype);
             }
             if !expected.map_or(Some(bits) != poison, |expected| expected.accepts(dtype, bits)) {
                 tally.wrong.push(flat..flat + 1);
@@ -68,6 +92,13 @@ impl Tally {
             }
         }
         tally
+    }
+
+    /// Returns whether the element rules out an output of zeros.
+    fn try_zero(&mut self, expected: Expected, dtype: DType) -> bool {
+        self.loose |= expected.is_other_than_zero(dtype);
+        self.rules_out_zero = !expected.accepts(dtype, 0);
+        self.rules_out_zero
     }
 
     pub fn merge(mut self, later: Self) -> Self {

@@ -3,12 +3,11 @@
 mod dtype;
 mod fill;
 mod layout;
+mod lines;
 mod poison;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
-use ndarray::Array1;
 use serde::{Deserialize, Serialize};
 
 pub use dtype::DType;
@@ -66,13 +65,6 @@ impl Tensor {
     #[inline]
     pub fn int(&self, index: &[u64]) -> i64 {
         self.dtype.decode_int(self.bits(self.layout.offset_of(index)))
-    }
-
-    /// `self[outer..., range]`: a stretch of the last axis.
-    pub fn line(&self, outer: &[u64], range: Range<u64>) -> Array1<f64> {
-        let start = self.layout.offset_of(outer);
-        let stride = self.layout.strides.last().copied().unwrap_or(0);
-        range.map(|i| self.dtype.decode(self.bits(start + i * stride))).collect()
     }
 
     /// Whether it is zero except for its patches, each of which is one element.

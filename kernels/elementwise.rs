@@ -1,0 +1,13 @@
+//! Outputs of which each element follows from the same element of one input.
+
+use ndarray::Array1;
+
+use crate::op::{Expected, Window};
+use crate::tensor::Tensor;
+
+pub fn map(window: &Window, x: &Tensor, function: impl Fn(f64) -> Expected) -> Array1<Expected> {
+    if x.layout.is_row_major() {
+        return x.stored(0, 1, window.range.clone()).mapv(function);
+    }
+    window.by_line(|outer, range| x.line(outer, range).mapv(&function))
+}
