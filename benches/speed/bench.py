@@ -1,0 +1,110 @@
+"""warpfuzz's commands, as the rows use them."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runs import Failed, Ran, run
+
+HERE = Path(__file__).resolve().parent
+CORES = sorted(os.sched_getaffinity(0))
+
+
+class Rate(NamedTuple):
+    """For each second."""
+
+    cases: float
+    elements: float
+    warp_instructions: float = 0
+
+    def __str__(self) -> str:
+        extras = {"elements": self.elements, "warp instructions": self.warp_instructions}
+        parts = [f"{rate / 1e6:,.3g}M {what}/s" for what, rate in extras.items() if rate]
+        return ", ".join([f"{self.cases:,.{1 if self.cases < 100 else 0}f} cases/s", *parts])
+
+
+def working(ran: Ran) -> float:
+    """The seconds from when the device was open until the process had ended."""
+    return ran.seconds - ran.times("device: ")[0]
+
+
+@dataclass
+class Bench:
+    binary: Path
+    # `cuda`, or `emu` on a machine with no GPU.
+    device: str
+    # Multiplies each duration.
+    scale: float
+    folder: Path
+
+    def warpfuzz(self, *args: object, **how: Any) -> Ran:
+        return run([self.binary, *args, "--json"], self.folder, **how)
+
+    def script(self, name: str, *args: object, under: Sequence[str] = (), **how: Any) -> Ran:
+        return run([*under, sys.executable, HERE / name, *args], self.folder, **how)
+
+    def duration(self, seconds: float) -> str:
+        return f"{round(1000 * seconds * self.scale)}ms"
+
+    def fuzz(self, manifests: Sequence[str], device: str, seconds: float, *flags: object, **how: Any) -> Rate:
+        """Counts only the cases that were checked whole."""
+        paths = [HERE / f"{name}.toml" for name in manifests]
+        ran = self.warpfuzz("fuzz", *paths, "--device", device, "--time", self.duration(seconds), *flags, **how)
+        return Rate(*(count / working(ran) for count in counts(ran)))
+
+    def relu_case(self, name: str, rows: int, cols: int, seed: int) -> Path:
+        output = {"dtype": "f32", "layout": {"shape": [rows, cols], "strides": [cols, 1], "offset": 0}}
+        fill = {"kind": "real", "seed": str(seed), "center": 0, "exponent": 0}
+        saved = json.loads((HERE / "relu.json").read_text())
+        saved["case"].update(dims={"rows": rows, "cols": cols}, tensors={"x": {**output, "fill": fill}, "y": output})
+        path = self.folder / f"{name}.json"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(saved))
+        return path
+
+    def warm(self, rows: int, cols: int, target: object = "relu", **how: Any) -> tuple[float, Ran]:
+        """The median seconds for a case of `relu`, after one like it, with every element checked."""
+        files = [self.relu_case(f"warm/{seed}", rows, cols, seed) for seed in range(4)]
+        ran = self.warpfuzz("replay", *files, "--target", target, "--device", self.device, "--gpu-only", **how)
+        ends = ran.times(f"passed ({rows * cols:,} elements checked)")
+        if len(ends) != len(files):
+            raise Failed(f"not every element was checked: {ran.lines[-1][1]}")
+        return sorted(end - start for start, end in zip(ends, ends[1:]))[1], ran
+
+    @cached_property
+    def relu_ptx(self) -> Path:
+        ptx = self.folder / "relu.ptx"
+        run(["nvcc", "-ptx", "-lineinfo", HERE / "relu.cu", "-o", ptx], self.folder)
+        return ptx
+
+    def relu_manifest(self, kernel: str, launches: int) -> Path:
+        launch = f'[[launch]]\nkernel = "{kernel}"\ngrid = "ceil_div(y.numel, 256)"\nblock = 256\n'
+        launch += 'args = ["y", "x", "i64(y.numel)"]\n'
+        path = self.folder / f"{kernel}-{launches}.toml"
+        path.write_text(f'op = "relu"\nsource = "{self.relu_ptx.name}"\n' + launch * launches)
+        return path
+
+    @cached_property
+    def pytorch_rates(self) -> dict[str, dict[str, Rate]]:
+        """By the number of processes, then by the op and the way of drawing cases."""
+        device = "cuda" if self.device == "cuda" else "cpu"
+        result = self.script("pytorch.py", "small", device, self.scale, 1, len(CORES)).result
+        return {count: {name: Rate(*rate) for name, rate in rates.items()} for count, rates in result.items()}
+
+
+def counts(ran: Ran) -> list[int]:
+    """Passed cases, checked elements and emulated instructions."""
+    targets = ran.result["targets"]
+    emulated = [target["coverage"] for target in targets if target["device"] == "emu"]
+    return [
+        sum(target["cases"]["passed"] for target in targets),
+        sum(target.get("elements_checked", 0) for target in targets),
+        sum(coverage["warp_instructions"] for coverage in emulated),
+    ]
