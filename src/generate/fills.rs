@@ -24,10 +24,9 @@ pub(super) fn choose(
     let mut spoil = space.manifest.promise.invalid_indices && has_output && draw.one_in(6);
     let mut candidates =
         schema.operands().filter(|decl| decl.role == Role::Input && !decl.ranges.is_empty()).count() as u64;
-    let classes = &space.manifest.promise.values;
-    let special = (!classes.is_empty() && draw.one_in(5)).then(|| [draw.pick(classes), draw.pick(classes)]);
-    // A long sum of small integers outgrows the accumulator's whole numbers, and a sparse one does not.
     let depth = depth(space, sizes)?;
+    let special = Special::choose(&space.manifest.promise.values, depth, draw);
+    // A long sum of small integers outgrows the accumulator's whole numbers, and a sparse one does not.
     let mut sparse = exact && (depth > 1 << 22 || depth > 1 << 12 && draw.one_in(2));
 
     let mut tensors = Vec::new();
@@ -45,8 +44,8 @@ pub(super) fn choose(
             if domains.is_empty() && tensor.layout.numel() > 0 && tensor.dtype.is_float() {
                 if std::mem::take(&mut sparse) {
                     (tensor.fill, tensor.patches) = (Some(Fill::constant(0)), spikes(&tensor.layout, draw));
-                } else if let Some(classes) = special.filter(|_| !draw.one_in(3)) {
-                    tensor.fill = Some(with_special_values(&tensor, classes, draw));
+                } else if let Some(special) = special.as_ref().filter(|_| !draw.one_in(4)) {
+                    tensor.fill = Some(special.fill(&tensor, draw));
                 }
             }
             if !domains.is_empty() && tensor.layout.numel() > 0 && !tensor.dtype.is_float() {
@@ -85,26 +84,61 @@ fn spikes(layout: &Layout, draw: &mut Draw) -> Vec<Patch> {
     offsets.into_iter().map(|at| Patch { at, value: 1 + draw.up_to(15) as i64 }).collect()
 }
 
-/// The tensor's first values with some replaced. The period is a prime, so they meet every lane.
-fn with_special_values(tensor: &Tensor, classes: [ValueClass; 2], draw: &mut Draw) -> Fill {
-    let (dtype, period) = (tensor.dtype, draw.pick(&[3, 7, 13, 23]));
-    let mut bits: Vec<u64> = (0..period).map(|at| tensor.bits(at)).collect();
-    let (sign, least_normal) = (dtype.encode(-0.0), dtype.encode(dtype.normal_range().0));
-    // The tie is an ordinary number, so that its neighbour in bits is one too.
-    let tie = if dtype.decode(bits[0]).abs() > 0.01 { bits[0] } else { dtype.encode(0.3) };
-    let count = draw.pick(&[1, 2, period / 2, 3 * period]);
-    // A few of them should not miss a tensor that is shorter than the period.
-    let reach = period.min(tensor.layout.span());
-    for _ in 0..count {
-        bits[draw.up_to(reach - 1) as usize] = match draw.pick(&classes) {
-            ValueClass::Nan => dtype.encode(f64::NAN) | draw.pick(&[0, sign]),
-            ValueClass::Infinity => dtype.encode(f64::INFINITY) | draw.pick(&[sign, sign, 0]),
-            ValueClass::NegativeZero => draw.pick(&[sign, sign, 0]),
-            ValueClass::Subnormal => draw.pick(&[1, least_normal / 3, least_normal - 1]) | draw.pick(&[0, sign]),
-            ValueClass::Ties => tie + draw.pick(&[0, 0, 1]),
-        };
+/// Which special values a case gets, and how thinly they are spread.
+struct Special {
+    classes: Vec<ValueClass>,
+    /// A prime, so that the values meet every lane.
+    period: u64,
+}
+
+impl Special {
+    /// Past this depth, several warps are likely to share a reduction.
+    const DEEP: u64 = 64;
+
+    fn choose(promised: &[ValueClass], depth: u64, draw: &mut Draw) -> Option<Self> {
+        let is_deep = (Self::DEEP..1 << 16).contains(&depth);
+        if promised.is_empty() || !draw.one_in(if is_deep { 2 } else { 4 }) {
+            return None;
+        }
+        // NaN and the infinities each take branches of their own, and others where they meet.
+        let is_extreme = |class: &ValueClass| matches!(class, ValueClass::Nan | ValueClass::Infinity);
+        let mut classes: Vec<_> = promised.iter().copied().filter(is_extreme).collect();
+        if classes.is_empty() || !draw.one_in(3) {
+            classes = vec![draw.pick(promised), draw.pick(promised)];
+        }
+        // A short period gives every warp the same values. With about one period to a reduction,
+        // they differ between its warps and meet only in its last steps.
+        let fitting = [61, 127, 251, 509, 1021, 2039].into_iter().rfind(|&period| period <= depth);
+        let period = fitting.filter(|_| is_deep && !draw.one_in(4)).unwrap_or_else(|| draw.pick(&[3, 7, 13, 23]));
+        Some(Self { classes, period })
     }
-    Fill::literal(dtype, bits)
+
+    /// The tensor's first values with some replaced.
+    fn fill(&self, tensor: &Tensor, draw: &mut Draw) -> Fill {
+        let (dtype, period) = (tensor.dtype, self.period);
+        let mut bits: Vec<u64> = (0..period).map(|at| tensor.bits(at)).collect();
+        let (sign, least_normal) = (dtype.encode(-0.0), dtype.encode(dtype.normal_range().0));
+        // The tie is an ordinary number, so that its neighbour in bits is one too. Half the time it
+        // is the greatest or the least, which is what a search returns.
+        let ordinary = || bits.iter().copied().filter(|&bits| dtype.decode(bits).abs() > 0.01);
+        let order = |a: &u64, b: &u64| dtype.decode(*a).total_cmp(&dtype.decode(*b));
+        let ties = [ordinary().next(), ordinary().next(), ordinary().max_by(order), ordinary().min_by(order)];
+        let tie = draw.pick(&ties).unwrap_or(dtype.encode(0.3));
+        let count =
+            if period < 32 { draw.pick(&[1, 2, period / 2, 3 * period]) } else { draw.pick(&[1, 2, 2, 3, 4, 6]) };
+        // A few of them should not miss a tensor that is shorter than the period.
+        let reach = period.min(tensor.layout.span());
+        for class in self.classes.iter().cycle().skip(draw.up_to(1) as usize).take(count as usize) {
+            bits[draw.up_to(reach - 1) as usize] = match class {
+                ValueClass::Nan => dtype.encode(f64::NAN) | draw.pick(&[0, sign]),
+                ValueClass::Infinity => dtype.encode(f64::INFINITY) | draw.pick(&[sign, 0]),
+                ValueClass::NegativeZero => draw.pick(&[sign, sign, 0]),
+                ValueClass::Subnormal => draw.pick(&[1, least_normal / 3, least_normal - 1]) | draw.pick(&[0, sign]),
+                ValueClass::Ties => tie + draw.pick(&[0, 0, 1]),
+            };
+        }
+        Fill::literal(dtype, bits)
+    }
 }
 
 /// The fill that `check` gives a tensor whose values the user leaves open.
