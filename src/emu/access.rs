@@ -43,6 +43,12 @@ impl Banks {
 
 impl Transfer {
     #[inline(always)]
+    fn extension(&self) -> impl Fn(u64) -> u64 {
+        let sign = u64::from(self.signed) << (8 * self.size - 1);
+        move |bits| (bits ^ sign).wrapping_sub(sign)
+    }
+
+    #[inline(always)]
     fn request(&self, pc: usize, verb: &'static str) -> Request {
         let len = self.size * self.values.len() as u64;
         Request { pc, address: self.address, len, align: len, verb }
@@ -50,10 +56,25 @@ impl Transfer {
 }
 
 impl Machine<'_> {
+    /// `None`, with nothing done, unless this is a sound load of a kernel's parameter by its name.
+    #[inline(always)]
+    pub fn load_parameter(&self, warp: &mut Warp, mask: u32, transfer: &Transfer) -> Option<()> {
+        let (params, len) = (&self.banks.params, transfer.size * transfer.values.len() as u64);
+        let start = transfer
+            .address
+            .parameter
+            .filter(|&at| at < (params.bytes + 1).saturating_sub(len) && at & (len - 1) == 0)?;
+        for (i, &register) in (0..).zip(&transfer.values) {
+            let at = (start + i * transfer.size) as usize;
+            let (bits, state) = params.pages[at / PAGE].get(at, transfer.size as usize);
+            warp.set_all(register, mask, &Lanes::splat(transfer.extension()(bits)), state);
+        }
+        Some(())
+    }
+
     #[inline(always)]
     pub fn load(&mut self, warp: &mut Warp, pc: usize, mut left: u32, transfer: &Transfer) -> Step {
-        let sign = u64::from(transfer.signed) << (8 * transfer.size - 1);
-        let extend = |bits: u64| (bits ^ sign).wrapping_sub(sign);
+        let extend = transfer.extension();
         while left != 0 {
             let Group { place, mask, at } = self.reach(warp, transfer.request(pc, "read"), left)?;
             left &= !mask;

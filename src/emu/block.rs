@@ -24,6 +24,7 @@ pub struct Allowance {
 impl Machine<'_> {
     pub fn run_block(&mut self, block: [u32; 3], warps: &mut [Warp], allowance: Allowance) -> Step {
         self.start_block(block, warps);
+        self.instructions_allowed = allowance.instructions;
         let (mut arrivals, mut states, mut watched) = ([0; 16], FxHashSet::default(), 0);
         while warps.iter().any(|warp| !warp.paths.is_empty()) {
             let mut ran = false;
@@ -43,7 +44,7 @@ impl Machine<'_> {
                 return Err(Stop::Short(Shortfall::Budget));
             }
         }
-        Ok(())
+        if self.activity.leapt { Err(Stop::Short(Shortfall::Budget)) } else { Ok(()) }
     }
 
     fn start_block(&mut self, block: [u32; 3], warps: &mut [Warp]) {
@@ -62,7 +63,7 @@ impl Machine<'_> {
         }
         for (index, warp) in warps.iter_mut().enumerate() {
             warp.first_thread = 32 * index;
-            let mask = u32::MAX >> (32 - (threads - warp.first_thread).min(32));
+            let mask = self.threads_of(warp);
             warp.paths.clear();
             warp.paths.push(Path { pc: 0, mask, wait: Wait::None });
             if std::mem::take(&mut warp.is_tainted) {

@@ -5,11 +5,14 @@ use rustc_hash::FxBuildHasher;
 
 use super::block::Allowance;
 use super::machine::{Machine, Step, Stop, Warp};
+use super::skip::Patience;
 use crate::device::Shortfall;
 use crate::tensor::mix;
 
 /// What starting a block costs for each warp, in instructions.
 const START_COST: u64 = 16;
+/// With no more elements than this in any buffer, loops are not worth examining.
+const SMALL_CASE: u64 = 1 << 16;
 
 /// The first and last blocks, those around a 16-bit or 32-bit thread number, and some at random.
 fn sample(grid: [u32; 3], threads: u64) -> IndexSet<[u32; 3], FxBuildHasher> {
@@ -57,8 +60,12 @@ impl Machine<'_> {
         // A block that cannot even load its share of a tensor will most likely not finish. Its
         // checkers then see as much in the first turns of its loop as in the later ones.
         let elements = self.case.memory.regions.iter().map(|region| region.buffer.tensor.layout.numel());
-        if elements.max().unwrap_or(0) / total > 32 * limit {
-            limit /= 8;
+        let elements = elements.max().unwrap_or(0);
+        if elements / total > 32 * limit {
+            limit /= 4;
+        }
+        if elements > SMALL_CASE {
+            self.patience.resize(self.program.code.len(), Patience::default());
         }
         let rest = (0..total).map(|number| coordinates(number, grid)).filter(|block| !sample.contains(block));
         let (mut spent, mut shortfall) = (0u64, None);
@@ -67,7 +74,9 @@ impl Machine<'_> {
             let whole_fits = || shortfall.is_none() && spent.saturating_mul(total) / done <= limit;
             let is_full = left == 0 || self.case.memory.footprint() > budget.host_bytes;
             if is_full || (done == sample.len() as u64 && !whole_fits()) {
-                return Ok(shortfall.max(Some(Shortfall::Sampled)));
+                let first_left = (0..).find(|&x| !sample.contains(&[x, 0, 0])).unwrap_or(0);
+                let rest_is_idle = shortfall.is_none() && !is_full && self.are_idle_from(first_left, warps);
+                return Ok(shortfall.max((!rest_is_idle).then_some(Shortfall::Sampled)));
             }
             // One endless block must leave something for the others.
             let instructions = if done + 1 == total { left } else { left / 2 } as u32;

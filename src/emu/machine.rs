@@ -7,6 +7,7 @@ use super::page::{Bank, state};
 use super::program::{Program, Reg};
 use super::race::Order;
 use super::racy::RacyReads;
+use super::skip::Patience;
 use crate::device::Shortfall;
 use crate::target::{Call, Target};
 use crate::verdict::{Failure, Site};
@@ -168,7 +169,10 @@ pub struct Machine<'a> {
     pub order: Order,
     /// Warp instructions since the block began.
     pub time: u32,
+    pub instructions_allowed: u32,
     pub activity: Activity,
+    /// For each instruction. Empty if the case is too small to have a long loop.
+    pub patience: Vec<Patience>,
 }
 
 /// What the running block has done.
@@ -179,6 +183,8 @@ pub struct Activity {
     /// It read global memory that another block could change.
     pub read_writable: bool,
     pub used_atomics: bool,
+    /// It passed over turns of a loop.
+    pub leapt: bool,
     /// For each thread, its last store to global memory since the last barrier. Empty if the
     /// kernel has no barrier.
     pub last_store: Vec<Option<usize>>,
@@ -198,6 +204,11 @@ impl Activity {
 }
 
 impl Machine<'_> {
+    /// The lanes of a warp that have a thread.
+    pub fn threads_of(&self, warp: &Warp) -> u32 {
+        u32::MAX >> (32 - (self.call.threads() as usize - warp.first_thread).min(32))
+    }
+
     pub fn thread_index(&self, thread: usize) -> [u32; 3] {
         let ([x, y, _], thread) = (self.call.block, thread as u32);
         [thread % x, thread / x % y, thread / (x * y)]

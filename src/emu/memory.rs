@@ -145,6 +145,18 @@ impl Memory {
         }
     }
 
+    /// Work that `block` passes over may have written anything, except what others wrote for certain.
+    pub fn forget_for(&mut self, block: u32) {
+        for region in self.regions.iter_mut().filter(|region| region.is_volatile) {
+            region.forgotten = true;
+            for &position in region.index.values() {
+                let page = &mut self.pages[position];
+                let certain = if page.provisional || page.writer == block { 0 } else { state::FRESH };
+                page.map_states(|byte| if byte & certain == 0 { state::UNKNOWN } else { byte });
+            }
+        }
+    }
+
     /// Whether another run of the same case is known to have left another value anywhere.
     pub fn differs_from(&self, other: &Self) -> bool {
         (0..self.regions.len()).filter(|&index| self.regions[index].is_volatile).any(|index| {

@@ -10,6 +10,7 @@ mod block;
 mod collective;
 mod coverage;
 mod decode;
+mod forecast;
 mod grid;
 mod lanes;
 mod machine;
@@ -18,6 +19,7 @@ mod page;
 mod program;
 mod race;
 mod racy;
+mod skip;
 mod warp;
 
 use std::collections::HashMap;
@@ -154,6 +156,8 @@ impl Kernels {
                 banks: Banks { params: Bank::holding(&params), ..Banks::default() },
                 order: race::Order::default(),
                 time: 0,
+                instructions_allowed: 0,
+                patience: Vec::new(),
                 activity: machine::Activity::default(),
             };
             let ended = match machine.run_grid(effort.allowance(plan)) {

@@ -74,6 +74,8 @@ pub struct Address {
     pub space: Space,
     pub base: Reg,
     pub offset: i64,
+    /// If it names a parameter of the kernel, how far into the parameters it leads.
+    pub parameter: Option<u64>,
 }
 
 /// A load's or a store's operands: one register for each element of a vector.
@@ -96,6 +98,20 @@ pub enum Flow {
     DecidedBy(bool),
 }
 
+/// How an integer result follows operands that change by fixed amounts. The numbers are widths.
+#[derive(Clone, Copy, Debug)]
+pub enum Growth {
+    Sum,
+    /// Of the first two operands, plus the third.
+    Product,
+    /// As a product, or a copy of the first, with those two extended.
+    Widening(u32),
+    ShiftLeft,
+    ShiftRight(u32),
+    Comparison(u32),
+    Other,
+}
+
 /// From the old value and two operands to the new value.
 pub type Update = Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>;
 
@@ -105,6 +121,7 @@ pub enum Op {
         dst: Reg,
         src: [Reg; 4],
         flow: Flow,
+        growth: Growth,
     },
     Load(Transfer),
     Store(Transfer),
@@ -196,6 +213,29 @@ pub enum Exchange {
     },
     Reduce(Update),
     Elect,
+}
+
+impl Op {
+    /// The registers that it writes.
+    pub fn results(&self) -> &[Reg] {
+        match self {
+            Self::Alu { dst, .. } | Self::Atomic { dst, .. } | Self::Print { dst, .. } => std::slice::from_ref(dst),
+            Self::ActiveMask(dst) | Self::Clock(dst) => std::slice::from_ref(dst),
+            Self::Barrier(Barrier { reduce: Some((_, dst, _)), .. }) => std::slice::from_ref(dst),
+            Self::Load(transfer) => &transfer.values,
+            Self::Collective(collective) => &collective.dst,
+            _ => &[],
+        }
+    }
+
+    pub fn space_written(&self) -> Option<Space> {
+        match self {
+            Self::Store(Transfer { address, .. }) | Self::Atomic { address, .. } | Self::Copy { to: address, .. } => {
+                Some(address.space)
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Program {

@@ -8,6 +8,7 @@ use super::lanes::{Lanes, lanes_of, vectorised};
 use super::machine::{Machine, Path, Step, Stop, Wait, Warp};
 use super::page::state;
 use super::program::{Flow, Inst, Op, Reg};
+use crate::device::Shortfall;
 use crate::verdict::{Failure, Kind};
 
 /// Backward branches in one slice.
@@ -131,12 +132,15 @@ impl Machine<'_> {
                 let holds = warp.lanes(predicate).mask();
                 active &= if wanted { holds } else { !holds };
                 unsure = warp.taint_of(predicate) & u64::from(mask);
-                if !matches!(inst.op, Op::Alu { .. }) {
-                    warp.require_known(predicate, mask)?;
+                if unsure as u32 != 0 && !matches!(inst.op, Op::Alu { .. }) {
+                    let end = self.bypass(warp, pc, unsure as u32).ok_or(Stop::Short(Shortfall::Unknown))?;
+                    warp.add_path(end, unsure as u32, Wait::None);
+                    warp.add_path(pc, mask & !unsure as u32, Wait::None);
+                    return Ok(());
                 }
             }
             self.coverage[pc] |= if active != 0 { TAKEN } else { 0 } | if active != mask { SKIPPED } else { 0 };
-            if let Op::Alu { compute, dst, src: src @ [a, b, c, d], flow } = &inst.op {
+            if let Op::Alu { compute, dst, src: src @ [a, b, c, d], flow, .. } = &inst.op {
                 compute(result, [warp.lanes(*a), warp.lanes(*b), warp.lanes(*c), warp.lanes(*d)], active);
                 if warp.is_tainted {
                     warp.spread_taint(*dst, active, src, *flow);
@@ -145,6 +149,13 @@ impl Machine<'_> {
                 warp.registers[*dst as usize].blend(result, active);
                 pc += 1;
                 continue;
+            }
+            if let Op::Branch(target) = inst.op
+                && target <= pc
+                && active != 0
+                && !self.patience.is_empty()
+            {
+                self.consider_leap(warp, target..=pc, active);
             }
             let mut wait_at = |target: usize| {
                 *loops += u32::from(target <= pc);
@@ -160,6 +171,7 @@ impl Machine<'_> {
                     }
                     wait => warp.add_path(target, active, wait),
                 },
+                Op::Load(transfer) if self.load_parameter(warp, active, transfer).is_some() => {}
                 Op::Load(transfer) => vectorised(
                     #[inline(always)]
                     || self.load(warp, pc, active, transfer),

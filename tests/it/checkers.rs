@@ -169,3 +169,58 @@ fn a_lane_must_be_in_its_own_mask() {
     check("shfl.sync.bfly.b32 r, t, 1, 31, 0xffff;").exits(1).says("mask leaves it out").says("lane 16");
     check("and.b32 s, t, 16; shl.b32 s, 0xffff, s; shfl.sync.bfly.b32 r, t, 1, 31, s;").exits(0);
 }
+
+/// Sums `x` with a block-stride loop. `step` comes after the counter's own step.
+fn long_loop(step: &str) -> Project {
+    with_ptx(&format!(
+        "mov.u64 j, 0;
+        TURN: mad.lo.s64 at, i, 4, x; ld.global.f32 v, [at]; add.f32 sum, sum, v;
+            setp.lt.f32 p, sum, 0f00000000; @p bra KEEP; mul.f32 sum, sum, 0f3F000000;
+        KEEP: add.s64 i, i, 64; {step} setp.lt.s64 p, i, n; @p bra TURN;"
+    ))
+}
+
+#[test]
+fn a_long_loop_leaps_to_where_its_counter_wraps_and_to_its_end() {
+    let check = |step, n: u64| long_loop(step).run(&format!("check kernel.toml --device emu --set n={n}"));
+    let narrowed = "cvt.s32.s64 r, i; cvt.s64.s32 i, r;";
+    check(narrowed, 3 << 30).exits(1).says("out-of-bounds read of `x`, 8.0 GiB before its start");
+    check("", 3 << 30).exits(3).says("budget");
+    let reads_on = with_ptx(
+        "TURN: mad.lo.s64 at, i, 4, x; ld.global.f32 v, [at]; add.s64 i, i, 64; setp.le.s64 p, i, n; @p bra TURN;",
+    );
+    reads_on.run("check kernel.toml --device emu --set n=3221225472").exits(1).says("just past its end");
+}
+
+#[test]
+fn a_leap_never_extends_what_is_no_straight_line() {
+    // Each `j` starts out rising by 1, and stays below 1,000. Carried on, it would leave `x`.
+    for wrap in [
+        "rem.s64 j, j, 1000;",
+        "and.b64 j, j, 511;",
+        "min.s64 j, j, 999;",
+        "setp.eq.s64 p, j, 1000; selp.b64 j, 0, j, p;",
+        "setp.eq.s64 p, j, 1000; @p mov.u64 j, 0;",
+        "setp.lt.s64 p, j, 1000; @p bra SAME; mov.u64 j, 0; SAME:",
+        "cvt.u8.u64 r, j; cvt.u64.u32 j, r;",
+        "shl.b64 j, j, 55; shr.u64 j, j, 55;",
+    ] {
+        let project =
+            long_loop(&format!("add.s64 j, j, 1; {wrap} mad.lo.s64 at, j, 4000000, x; ld.global.f32 v, [at];"));
+        let ran = project.run("check kernel.toml --device emu --set n=3221225472 --json");
+        assert_eq!((&ran.target()["cases"]["failed"], ran.findings().len()), (&json!(0), 0), "{wrap}");
+    }
+}
+
+#[test]
+fn blocks_that_provably_do_nothing_leave_the_output_unwritten() {
+    let project = with_ptx(
+        "mov.u32 r, %ctaid.x; mad.wide.u32 i, r, 64, i; cvt.s32.s64 r, n; cvt.s64.s32 j, r; setp.ge.s64 p, i, j; @p ret;
+        mad.lo.s64 at, i, 4, y; st.global.f32 [at], sum; ret;",
+    );
+    let manifest = project.read("kernel.toml").replace("[64]", "[\"n\"]").replace("grid = 1", "grid = \"n / 64 + 1\"");
+    project.write("kernel.toml", manifest);
+    let check = |n: u64| project.run(&format!("check kernel.toml --device emu --set n={n}"));
+    check((1 << 31) + 5).exits(1).says("never written");
+    check((1 << 31) - 5).exits(0).says("sample");
+}

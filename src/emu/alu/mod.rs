@@ -15,7 +15,7 @@ mod quick;
 mod video;
 
 use super::lanes::{Alu, lanes_of, vectorised_alu};
-use super::program::Update;
+use super::program::{Growth, Update};
 use crate::ptx::{Instruction, type_size};
 
 pub use integer::carry_out;
@@ -117,6 +117,25 @@ pub fn semantics(opcode: &str, mods: &mut Mods) -> Option<Vec<Alu>> {
         "cvt" => vec![convert::cvt(mods)?],
         _ if format::Format::of(ty).is_some() => vec![float::operation(opcode, mods)?],
         _ => vec![integer::operation(opcode, mods)?],
+    })
+}
+
+/// `None` where the result is no straight line in the operands.
+pub fn growth(opcode: &str, mut mods: Mods) -> Option<Growth> {
+    let is_integer = |ty: &&str| ty.starts_with(['s', 'u', 'b']) && format::Format::of(ty).is_none();
+    if !mods.types.iter().all(is_integer) || mods.take("sat") || mods.take("cc") {
+        return None;
+    }
+    let bits = 8 * mods.types.iter().filter_map(|ty| type_size(ty)).min().filter(|&size| size <= 8)? as u32;
+    Some(match opcode {
+        "add" | "sub" | "neg" | "not" => Growth::Sum,
+        "mul" | "mad" if mods.take("lo") => Growth::Product,
+        "mul" | "mad" if mods.take("wide") => Growth::Widening(bits),
+        "cvt" => Growth::Widening(bits),
+        "shl" => Growth::ShiftLeft,
+        "shr" => Growth::ShiftRight(bits),
+        "setp" => Growth::Comparison(bits),
+        _ => return None,
     })
 }
 

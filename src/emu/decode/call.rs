@@ -2,7 +2,7 @@
 
 use super::{DISCARD, Decoder, TEMPORARIES};
 use crate::emu::alu::lanewise;
-use crate::emu::program::{Address, Flow, Op, Reg, Space, Transfer};
+use crate::emu::program::{Address, Op, Reg, Space, Transfer};
 use crate::ptx::Operand;
 
 /// What a pointer to a function holds. No buffer lies near it.
@@ -50,7 +50,7 @@ impl Decoder<'_> {
             return Some(());
         };
         let (result, dst) = (self.variable(result)?, self.temporaries.next()?);
-        let address = Address { space: Space::Local, base: self.constant(result), offset: 0 };
+        let address = Address { space: Space::Local, base: self.constant(result), offset: 0, parameter: None };
         self.emit(Op::Print { format, dst });
         self.emit(Op::Store(Transfer { address, size: 4, signed: false, strong: false, values: vec![dst] }));
         Some(())
@@ -100,13 +100,13 @@ impl Decoder<'_> {
         let callees: Vec<usize> = self.module.pointed_to.iter().copied().filter(is_alike).collect();
         let (addresses, test): (Vec<u64>, _) =
             (callees.iter().copied().map(function_address).collect(), TEMPORARIES.start);
-        self.emit_alu(lanewise(move |a, _, _, _| addresses.contains(&a).into()), test, &[pointer], Flow::All);
+        self.emit_alu(lanewise(move |a, _, _, _| addresses.contains(&a).into()), test, &[pointer]);
         self.guard = Some((test, false));
         self.emit(Op::WildCall);
         self.guard = None;
         for callee in callees {
             let address = function_address(callee);
-            self.emit_alu(lanewise(move |a, _, _, _| (a == address).into()), test, &[pointer], Flow::All);
+            self.emit_alu(lanewise(move |a, _, _, _| (a == address).into()), test, &[pointer]);
             self.only_if(Some((test, true)), |decoder| decoder.enter(callee, passed))?;
         }
         Some(())

@@ -6,7 +6,7 @@
 use super::memory::take_space;
 use super::{DISCARD, Decoder, ZERO};
 use crate::emu::alu::{Mods, lanewise};
-use crate::emu::program::{Address, Flow, Op, Reg, Transfer};
+use crate::emu::program::{Address, Op, Reg, Transfer};
 use crate::ptx::Operand;
 
 const COUNT: u64 = (1 << 20) - 1;
@@ -31,7 +31,7 @@ impl Decoder<'_> {
         match (name, operands) {
             ("init", [address, count]) => {
                 let (address, count) = (self.address(address, space)?, self.source(count, "u32")?);
-                self.emit_alu(lanewise(|count, _, _, _| (count & COUNT) * (1 << 32 | 1)), word, &[count], Flow::All);
+                self.emit_alu(lanewise(|count, _, _, _| (count & COUNT) * (1 << 32 | 1)), word, &[count]);
                 self.emit(Op::Store(whole_word(address, word)));
             }
             ("inval", [_]) => self.emit(Op::Nop),
@@ -45,11 +45,11 @@ impl Decoder<'_> {
                 let (phase, shift) = (self.source(phase, "u64")?, if mods.take("parity") { 0 } else { 63 });
                 self.emit(Op::Load(whole_word(address, word)));
                 let has_passed = lanewise(move |word, phase, _, _| (word >> 63 ^ phase >> shift) & 1);
-                self.emit_alu(has_passed, dst, &[word, phase], Flow::All);
+                self.emit_alu(has_passed, dst, &[word, phase]);
             }
             ("pending_count", [count, state]) => {
                 let (dst, state) = (self.destination(count)?, self.source(state, "b64")?);
-                self.emit_alu(lanewise(|state, _, _, _| state & COUNT), dst, &[state], Flow::All);
+                self.emit_alu(lanewise(|state, _, _, _| state & COUNT), dst, &[state]);
             }
             _ => return None,
         }

@@ -2,7 +2,7 @@
 
 use super::{DISCARD, Decoder, ZERO};
 use crate::emu::alu::{self, Mods, lanewise};
-use crate::emu::program::{Address, Flow, LOCAL_WINDOW, Op, Reg, SHARED_WINDOW, Space, Transfer};
+use crate::emu::program::{Address, Flow, Growth, LOCAL_WINDOW, Op, PARAMS, Reg, SHARED_WINDOW, Space, Transfer};
 use crate::ptx::{self, Operand, type_size};
 
 pub(super) fn take_space(mods: &mut Mods) -> Space {
@@ -57,7 +57,8 @@ impl Decoder<'_> {
                     _ if inward => lanewise(move |a, _, _, _| a.wrapping_sub(window)),
                     _ => lanewise(move |a, _, _, _| a.wrapping_add(window)),
                 };
-                Op::Alu { compute, dst, src: [src, ZERO, ZERO, ZERO], flow: Flow::All }
+                let growth = if opcode == "cvta" { Growth::Sum } else { Growth::Other };
+                Op::Alu { compute, dst, src: [src, ZERO, ZERO, ZERO], flow: Flow::All, growth }
             }
             _ => return None,
         };
@@ -76,7 +77,13 @@ impl Decoder<'_> {
             },
             _ => space,
         };
-        Some(Address { space, base: self.source(base, "u64")?, offset: *offset })
+        let parameter = match **base {
+            Operand::Variable(index, skip) if space == Space::Local => {
+                self.variable(index)?.wrapping_add_signed(skip).wrapping_add_signed(*offset).checked_sub(PARAMS)
+            }
+            _ => None,
+        };
+        Some(Address { space, base: self.source(base, "u64")?, offset: *offset, parameter })
     }
 
     fn transfer(&mut self, address: &Operand, values: Vec<u32>, strong: bool, mods: &mut Mods) -> Option<Transfer> {
@@ -103,12 +110,7 @@ impl Decoder<'_> {
             return Some(self.constant((address.space == Space::Shared).into()));
         }
         let dst = self.temporaries.next()?;
-        self.emit_alu(
-            lanewise(|a, _, _, _| u64::from(a >> 56 == SHARED_WINDOW >> 56)),
-            dst,
-            &[address.base],
-            Flow::All,
-        );
+        self.emit_alu(lanewise(|a, _, _, _| u64::from(a >> 56 == SHARED_WINDOW >> 56)), dst, &[address.base]);
         Some(dst)
     }
 
@@ -121,12 +123,7 @@ impl Decoder<'_> {
         let filled = match rest.first() {
             Some(predicate) if self.is_predicate(predicate) => {
                 let (skips, dst, bytes) = (self.source(predicate, "pred")?, self.temporaries.next()?, *bytes as u64);
-                self.emit_alu(
-                    lanewise(move |skips, _, _, _| if skips & 1 == 1 { 0 } else { bytes }),
-                    dst,
-                    &[skips],
-                    Flow::All,
-                );
+                self.emit_alu(lanewise(move |skips, _, _, _| if skips & 1 == 1 { 0 } else { bytes }), dst, &[skips]);
                 dst
             }
             Some(filled) if !self.is_wide(filled) => self.source(filled, "u32")?,

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::alu::{self, Mods, lanewise};
 use super::lanes::Alu;
-use super::program::{Flow, Global, Inst, Op, PARAMS, Program, Reg};
+use super::program::{Flow, Global, Growth, Inst, Op, PARAMS, Program, Reg};
 use crate::ptx::{Function, Instruction, Module, Operand, type_size};
 
 /// Inlining can multiply code without end. Calls past these limits are unsupported.
@@ -108,13 +108,17 @@ impl Decoder<'_> {
         self.program.code.push(Inst { guard: self.guard, op, origin: self.origin });
     }
 
-    fn emit_alu(&mut self, compute: Alu, dst: Reg, operands: &[Reg], flow: Flow) {
+    fn emit_alu(&mut self, compute: Alu, dst: Reg, operands: &[Reg]) {
+        self.emit_alu_with(compute, dst, operands, Flow::All, Growth::Other);
+    }
+
+    fn emit_alu_with(&mut self, compute: Alu, dst: Reg, operands: &[Reg], flow: Flow, growth: Growth) {
         let src = std::array::from_fn(|i| operands.get(i).copied().unwrap_or(ZERO));
-        self.emit(Op::Alu { compute, dst, src, flow });
+        self.emit(Op::Alu { compute, dst, src, flow, growth });
     }
 
     fn emit_move(&mut self, dst: Reg, src: Reg) {
-        self.emit_alu(lanewise(|a, _, _, _| a), dst, &[src], Flow::All);
+        self.emit_alu_with(lanewise(|a, _, _, _| a), dst, &[src], Flow::All, Growth::Sum);
     }
 
     fn inline(&mut self, index: usize) -> Option<()> {
@@ -225,7 +229,7 @@ impl Decoder<'_> {
                 let (width, src) = (width(parts.len())?, self.source(src, ty)?);
                 for (i, part) in parts.iter().enumerate() {
                     let dst = self.destination(part)?;
-                    self.emit_alu(lanewise(move |a, _, _, _| a >> (i as u32 * width)), dst, &[src], Flow::All);
+                    self.emit_alu(lanewise(move |a, _, _, _| a >> (i as u32 * width)), dst, &[src]);
                 }
             }
             [dst, Operand::List(parts)] if parts.len() > 1 => {
@@ -236,7 +240,6 @@ impl Decoder<'_> {
                     lanewise(move |a, b, c, d| place(a, 0) | place(b, 1) | place(c, 2) | place(d, 3)),
                     dst,
                     &parts,
-                    Flow::All,
                 );
             }
             [dst, src] if ty != "b128" => {
@@ -264,6 +267,7 @@ impl Decoder<'_> {
             src.resize(3, ZERO);
             src.push(CARRY);
         }
+        let growth = alu::growth(opcode, mods.clone()).unwrap_or(Growth::Other);
         let carry = if mods.take("cc") { Some(alu::carry_out(opcode, mods)?) } else { None };
         let mut results = alu::semantics(opcode, mods).filter(|results| results.len() >= dsts.len())?;
         results.truncate(dsts.len());
@@ -282,7 +286,7 @@ impl Decoder<'_> {
             dsts.iter().map(|_| self.temporaries.next()).collect::<Option<_>>()?
         };
         for (compute, &dst) in results.into_iter().zip(&staged) {
-            self.emit_alu(compute, dst, &src, flow);
+            self.emit_alu_with(compute, dst, &src, flow, growth);
         }
         for (&dst, &src) in dsts.iter().zip(&staged).filter(|(dst, src)| dst != src) {
             self.emit_move(dst, src);

@@ -6,7 +6,7 @@ use super::call::function_address;
 use super::{DISCARD, Decoder, ZERO};
 use crate::emu::alu::lanewise;
 use crate::emu::memory::Memory;
-use crate::emu::program::{Flow, Global, Program, RESERVED_SHARED, Reg, Special};
+use crate::emu::program::{Global, Program, RESERVED_SHARED, Reg, Special};
 use crate::ptx::{Operand, Space, type_size};
 
 /// Real limits are lower: 512 KiB for a thread, and 227 KiB for a block.
@@ -90,7 +90,7 @@ impl Decoder<'_> {
             },
             Operand::Not(predicate) => {
                 let (src, dst) = (self.source(predicate, "pred")?, self.temporaries.next()?);
-                self.emit_alu(lanewise(|a, _, _, _| !a), dst, &[src], Flow::All);
+                self.emit_alu(lanewise(|a, _, _, _| !a), dst, &[src]);
                 return Some(dst);
             }
             Operand::Variable(index, offset) => self.variable(*index)?.wrapping_add_signed(*offset),
