@@ -1,43 +1,15 @@
-//! Memory accesses, each checked for initialisation, stray writes and races.
+//! The instructions that access memory.
 
 use super::address::{Group, Place, Request};
 use super::lanes::{Lanes, lanes_of, mask_where};
-use super::machine::{Banks, Machine, Step, Stop, Warp};
-use super::page::{PAGE, Page, state, worst};
+use super::machine::{Machine, Step, Warp};
+use super::page::{PAGE, state, worst};
 use super::program::{Address, Reg, Transfer, Update};
-use super::race::{self, Access};
-use crate::verdict::{Failure, Kind};
 
-/// What the lanes of one access have in common.
-#[derive(Clone, Copy)]
-struct Touch {
-    place: Place,
-    pc: usize,
-    len: usize,
-    strong: bool,
-    /// If the race checker watches the place: the first block whose accesses there still count.
-    watched_from: Option<u32>,
-    block: u32,
-    time: u32,
-}
-
-impl Touch {
+impl Group {
     #[inline(always)]
-    fn access(self, at: u64, thread: usize, kind: race::Kind) -> Access {
-        let bytes = (0xf_u8 >> 4usize.saturating_sub(self.len)) << (at % 4);
-        Access::new(self.block, self.time, self.pc, thread, bytes, kind)
-    }
-}
-
-impl Banks {
-    #[inline(always)]
-    fn page(&mut self, place: Place, at: u64) -> &mut Page {
-        let bank = match place {
-            Place::Shared(index) => &mut self.shared[index],
-            Place::Local => &mut self.local,
-            Place::Params | Place::Global(_) => &mut self.params,
-        };
-        &mut bank.pages[at as usize / PAGE]
+    fn advance(&mut self, bytes: u64) {
+        self.at.iter_mut().for_each(|at| *at = at.wrapping_add(bytes));
     }
 }
 
@@ -74,29 +46,25 @@ impl Machine<'_> {
 
     #[inline(always)]
     pub fn load(&mut self, warp: &mut Warp, pc: usize, mut left: u32, transfer: &Transfer) -> Step {
-        let extend = transfer.extension();
+        let (extend, mut values) = (transfer.extension(), Lanes::default());
         while left != 0 {
-            let Group { place, mask, at } = self.reach(warp, transfer.request(pc, "read"), left)?;
+            let mut group = self.reach(warp, transfer.request(pc, "read"), left)?;
+            let (mask, touch) = (group.mask, self.touch(group.place, warp, pc, transfer.size, transfer.strong));
             left &= !mask;
-            let touch = self.touch(place, pc, transfer.size, transfer.strong);
             let first = mask.trailing_zeros() as usize % 32;
-            let is_uniform = touch.watched_from.is_none() && mask & mask_where(|lane| at[lane] != at[first]) == 0;
-            for (i, &register) in (0..).zip(&transfer.values) {
-                let skip = i * transfer.size;
+            let is_uniform = !touch.is_watched() && mask & mask_where(|lane| group.at[lane] != group.at[first]) == 0;
+            for &register in &transfer.values {
+                let mut states =
+                    self.read(touch, if is_uniform { 1 << first } else { mask }, &group.at, &mut values)?;
                 if is_uniform {
-                    let (bits, state) = self.read(touch, at[first] + skip, warp.first_thread + first)?;
-                    warp.set_all(register, mask, &Lanes::splat(extend(bits)), state);
-                    continue;
+                    (values, states) = (Lanes::splat(values[first]), [states[first]; 32]);
                 }
-                warp.set_state(register, mask, state::DEFINED);
-                for lane in lanes_of(mask) {
-                    let (bits, state) =
-                        self.read(touch, at[lane].wrapping_add(skip), warp.first_thread.wrapping_add(lane))?;
-                    warp.registers[register as usize][lane] = extend(bits);
-                    if state != state::DEFINED {
-                        warp.set_state(register, 1 << lane, state);
-                    }
-                }
+                values.iter_mut().for_each(|bits| *bits = extend(*bits));
+                let is_even = states == [states[first]; 32];
+                warp.set_all(register, mask, &values, if is_even { states[first] } else { state::DEFINED });
+                lanes_of(if is_even { 0 } else { mask })
+                    .for_each(|lane| warp.set_state(register, 1 << lane, states[lane]));
+                group.advance(transfer.size);
             }
         }
         Ok(())
@@ -105,15 +73,12 @@ impl Machine<'_> {
     #[inline(always)]
     pub fn store(&mut self, warp: &Warp, pc: usize, mut left: u32, transfer: &Transfer) -> Step {
         while left != 0 {
-            let Group { place, mask, at } = self.reach(warp, transfer.request(pc, "write"), left)?;
-            left &= !mask;
-            let touch = self.touch_to_write(place, pc, transfer.size, transfer.strong);
-            for (i, &register) in (0..).zip(&transfer.values) {
-                let (skip, values) = (i * transfer.size, warp.lanes(register));
-                for lane in lanes_of(mask) {
-                    let value = (values[lane], warp.state_of(register, lane));
-                    self.write(touch, at[lane].wrapping_add(skip), warp.first_thread.wrapping_add(lane), value)?;
-                }
+            let mut group = self.reach(warp, transfer.request(pc, "write"), left)?;
+            left &= !group.mask;
+            let touch = self.touch_to_write(group.place, warp, pc, transfer.size, transfer.strong);
+            for &register in &transfer.values {
+                self.write(touch, group.mask, &group.at, warp.lanes(register), &warp.states_of(register))?;
+                group.advance(transfer.size);
             }
         }
         Ok(())
@@ -133,21 +98,16 @@ impl Machine<'_> {
             let Group { place, mask, at } = self.reach(warp, request, left)?;
             left &= !mask;
             self.activity.used_atomics |= matches!(place, Place::Global(_));
-            let touch = self.touch_to_write(place, pc, size, true);
+            let (touch, mut values) = (self.touch_to_write(place, warp, pc, size, true), Lanes::default());
             for lane in lanes_of(mask) {
-                let thread = warp.first_thread + lane;
-                let (old, old_state) = self.read(touch, at[lane], thread)?;
-                let [x, y] = [b, c].map(|register| warp.lanes(register)[lane]);
-                let new = update(old, x, y);
+                let old_state = self.read(touch, 1 << lane, &at, &mut values)?[lane];
+                let (old, x, y) = (values[lane], warp.lanes(b)[lane], warp.lanes(c)[lane]);
+                values[lane] = update(old, x, y);
                 // An exchange does not depend on what it replaces.
-                let is_lost = old_state >= state::TAINTED && new == update(!old, x, y);
+                let is_lost = old_state >= state::TAINTED && values[lane] == update(!old, x, y);
                 let kept = if is_lost { state::DEFINED } else { old_state };
-                self.write(
-                    touch,
-                    at[lane],
-                    thread,
-                    (new, worst(&[kept, warp.state_of(b, lane), warp.state_of(c, lane)])),
-                )?;
+                let state = worst(&[kept, warp.state_of(b, lane), warp.state_of(c, lane)]);
+                self.write(touch, 1 << lane, &at, &values, &[state; 32])?;
                 warp.set(dst, lane, old, old_state);
             }
         }
@@ -165,19 +125,21 @@ impl Machine<'_> {
     ) -> Step {
         warp.require_known(filled, mask)?;
         for lane in lanes_of(mask) {
-            let (thread, filled) = (warp.first_thread + lane, u64::from(warp.lanes(filled)[lane] as u32).min(size));
+            let filled = u64::from(warp.lanes(filled)[lane] as u32).min(size);
             let reach =
                 |address, len, verb| self.reach(warp, Request { pc, address, len, align: size, verb }, 1 << lane);
-            let target = reach(to, size, "write")?;
-            let source = (filled > 0).then(|| reach(from, filled, "read")).transpose()?;
+            let mut target = reach(to, size, "write")?;
+            let mut source = (filled > 0).then(|| reach(from, filled, "read")).transpose()?;
             for word in (0..size).step_by(4) {
-                let mut value = (0, state::DEFINED);
-                if let Some(source) = source.as_ref().filter(|_| word < filled) {
-                    let touch = self.touch(source.place, pc, (filled - word).min(4), false);
-                    value = self.read(touch, source.at[lane] + word, thread)?;
+                let (mut values, mut states) = (Lanes::default(), [state::DEFINED; 32]);
+                if let Some(source) = source.as_mut().filter(|_| word < filled) {
+                    let touch = self.touch(source.place, warp, pc, (filled - word).min(4), false);
+                    states = self.read(touch, 1 << lane, &source.at, &mut values)?;
+                    source.advance(4);
                 }
-                let touch = self.touch_to_write(target.place, pc, 4, false);
-                self.write(touch, target.at[lane] + word, thread, value)?;
+                let touch = self.touch_to_write(target.place, warp, pc, 4, false);
+                self.write(touch, 1 << lane, &target.at, &values, &states)?;
+                target.advance(4);
             }
         }
         Ok(())
@@ -193,150 +155,5 @@ impl Machine<'_> {
         let elements = (start as u64..memory.regions[region].buffer.tensor.layout.span()).map(memory.reader(region));
         let bytes = elements.map(|(bits, _)| bits as u8);
         String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).take(1024).collect::<Vec<_>>()).into()
-    }
-
-    #[inline(always)]
-    fn touch(&self, place: Place, pc: usize, len: u64, strong: bool) -> Touch {
-        let watched_from = match place {
-            _ if self.program.has_fences => None,
-            Place::Global(region) => self.case.memory.regions[region].is_volatile.then_some(self.first_block),
-            Place::Shared(_) => Some(self.case.blocks),
-            Place::Local | Place::Params => None,
-        };
-        Touch { place, pc, len: len as usize, strong, watched_from, block: self.case.blocks, time: self.time }
-    }
-
-    #[inline(always)]
-    fn touch_to_write(&mut self, place: Place, pc: usize, len: u64, strong: bool) -> Touch {
-        if let Place::Global(region) = place {
-            let region = &mut self.case.memory.regions[region];
-            region.is_volatile |= region.buffer.is_writable();
-        }
-        self.touch(place, pc, len, strong)
-    }
-
-    #[inline(always)]
-    fn read(&mut self, touch: Touch, at: u64, thread: usize) -> Step<(u64, u8)> {
-        let page = match touch.place {
-            Place::Global(index) => {
-                let region = &self.case.memory.regions[index];
-                if region.is_read_without_pages(touch.len) {
-                    let (bits, state) = region.initial((at - region.base) >> touch.len.trailing_zeros());
-                    return Ok((bits, self.state_once_read(touch, thread, state)));
-                }
-                self.activity.read_writable |= region.is_volatile;
-                self.case.memory.page(index, at)
-            }
-            place => self.banks.page(place, at),
-        };
-        let (mut bits, state) = page.get(at as usize, touch.len);
-        if let Some(from) = touch.watched_from {
-            let now = touch.access(at, thread, race::Kind::Read);
-            if let Some(other) = page.shadow.record(at as usize, touch.len, now, (&self.order, from)) {
-                self.raced(touch.place, now, other)?;
-            }
-            bits = self.case.racy.stand_in(now).map_or(bits, |value| value >> (64 - 8 * touch.len));
-        }
-        Ok((bits, self.state_once_read(touch, thread, state)))
-    }
-
-    #[inline(always)]
-    fn state_once_read(&mut self, Touch { place, pc, .. }: Touch, thread: usize, state: u8) -> u8 {
-        if state == state::UNWRITTEN { self.taint(pc, thread, move |machine| machine.unwritten(place)) } else { state }
-    }
-
-    fn unwritten(&self, place: Place) -> Failure {
-        let name = self.name_of(place);
-        if let Place::Global(region) = place
-            && !self.case.memory.regions[region].buffer.is_writable()
-        {
-            return Failure::new(
-                Kind::OutOfBounds,
-                format!("out-of-bounds read of `{name}`, in a gap between its strides"),
-            )
-            .of(&name);
-        }
-        Failure::new(Kind::Uninitialized, format!("read of `{name}` before anything was written there")).of(&name)
-    }
-
-    #[inline(always)]
-    fn write(&mut self, touch: Touch, at: u64, thread: usize, (bits, state): (u64, u8)) -> Step {
-        let (page, flag, is_input) = match touch.place {
-            Place::Params => return Err(Stop::Unsupported("a write to a kernel parameter".into())),
-            Place::Global(region) => {
-                if let Some(last) = self.activity.last_store.get_mut(thread) {
-                    *last = Some(touch.pc);
-                }
-                let is_input = !self.case.memory.regions[region].is_volatile;
-                (self.case.memory.page_to_write(region, at, self.case.blocks), state::FRESH, is_input)
-            }
-            place => (self.banks.page(place, at), 0, false),
-        };
-        let (old, before) = page.get(at as usize, touch.len);
-        let changed = (old ^ bits).wrapping_shl((touch.len as u32).wrapping_mul(8).wrapping_neg()) != 0;
-        let gap = page.first_gap(at as usize, touch.len);
-        if let Place::Global(region) = touch.place
-            && (gap.is_some() || (is_input && changed && state != state::UNKNOWN))
-        {
-            return Err(self.stray_write(region, at, gap, touch.pc, thread));
-        }
-        page.set(at as usize, touch.len, bits, state | flag);
-        self.activity.changed_memory |= changed;
-        let Some(from) = touch.watched_from else { return Ok(()) };
-        let differs = (changed || before == state::UNWRITTEN) && before != state::UNKNOWN && state != state::UNKNOWN;
-        let plain = if differs { race::Kind::Write } else { race::Kind::Rewrite };
-        let now = touch.access(at, thread, if touch.strong { race::Kind::StrongWrite } else { plain });
-        match page.shadow.record(at as usize, touch.len, now, (&self.order, from)) {
-            Some(other) => self.raced(touch.place, now, other),
-            None => Ok(()),
-        }
-    }
-
-    /// A write that reaches a gap `gap` bytes on or, without one, changes an input.
-    #[cold]
-    fn stray_write(&self, region: usize, address: u64, gap: Option<usize>, pc: usize, thread: usize) -> Stop {
-        let region = &self.case.memory.regions[region];
-        let size = region.buffer.tensor.dtype.size();
-        let element = (address - region.base + gap.unwrap_or(0) as u64) / size;
-        let failure = if gap.is_some() {
-            region.buffer.stray_write((element * size) as i64)
-        } else {
-            region.buffer.modified(element)
-        };
-        self.fail(failure, pc, thread)
-    }
-
-    #[cold]
-    fn raced(&mut self, place: Place, now: Access, other: Access) -> Step {
-        let Some(read) = [now, other].into_iter().find(|access| access.is_read()) else {
-            return Err(Stop::Fail(Box::new(self.race(place, now, other))));
-        };
-        if self.case.racy.note(self.call.entry, read) {
-            let failure = self.race(place, now, other);
-            self.case.racy.add(self.call.entry, read, failure);
-        }
-        Ok(())
-    }
-
-    fn race(&self, place: Place, now: Access, other: Access) -> Failure {
-        let name = self.name_of(place);
-        let site = |access: &Access| {
-            let block = self.started[(access.block() - self.first_block) as usize];
-            crate::verdict::Site { block, ..self.site(access.pc(), access.thread()) }
-        };
-        // The write comes first, so that a race is the same finding whichever side ran first.
-        let [first, second] =
-            if (now.is_read(), now.pc()) <= (other.is_read(), other.pc()) { [now, other] } else { [other, now] };
-        let who = match () {
-            () if now.block() != other.block() => "another block",
-            () if now.thread() / 32 == other.thread() / 32 => "another lane of its warp",
-            () => "another thread",
-        };
-        let does = if second.is_read() { "reads" } else { "writes" };
-        let failure = Failure::new(
-            Kind::Race,
-            format!("race on `{name}`: a thread writes what {who} {does}, and nothing orders them"),
-        );
-        Failure { sites: vec![site(&first), site(&second)], ..failure.of(&name) }
     }
 }

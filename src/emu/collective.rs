@@ -109,7 +109,7 @@ impl Machine<'_> {
     fn poll(warp: &mut Warp, active: u32, collective: &Collective) {
         let Collective { kind, members, dst, src } = collective;
         let a = *warp.lanes(src[0]);
-        let states: [u8; 32] = std::array::from_fn(|lane| warp.state_of(src[0], lane));
+        let states = warp.states_of(src[0]);
         let members = members.map(|members| *warp.lanes(members));
         let (yes, is_tainted) = (a.mask(), states != [state::DEFINED; 32]);
         for lane in lanes_of(active) {

@@ -118,6 +118,14 @@ impl Warp {
     }
 
     #[inline(always)]
+    pub fn states_of(&self, register: Reg) -> [u8; 32] {
+        match self.taint_of(register) {
+            0 => [state::DEFINED; 32],
+            _ => std::array::from_fn(|lane| self.state_of(register, lane)),
+        }
+    }
+
+    #[inline(always)]
     pub fn set(&mut self, register: Reg, lane: usize, value: u64, state: u8) {
         self.registers[register as usize][lane] = value;
         self.set_state(register, 1 << lane, state);

@@ -20,6 +20,7 @@ mod program;
 mod race;
 mod racy;
 mod skip;
+mod touch;
 mod warp;
 
 use std::collections::HashMap;

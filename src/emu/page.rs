@@ -61,6 +61,9 @@ impl Page {
     pub fn get(&self, at: usize, len: usize) -> (u64, u8) {
         let (word, shift, mask) = field(at, len);
         let states = self.state[word] >> shift & mask & !(u64::from(state::FRESH) * EACH_BYTE);
+        if states == 0 {
+            return (self.data[word] >> shift & mask, state::DEFINED);
+        }
         let is_even = states == (states & 0xff).wrapping_mul(EACH_BYTE) & mask;
         (self.data[word] >> shift & mask, if is_even { states as u8 } else { worst(&states.to_le_bytes()) })
     }

@@ -42,8 +42,17 @@ fn single(bits: u64) -> f32 {
 /// An f32 operation that gives NaN where it does not apply. With `.ftz`, what is nearly or
 /// wholly subnormal is unusual too.
 fn singles(general: Alu, ftz: bool, f: impl Fn(f32, f32, f32) -> f32 + Send + Sync + 'static) -> Alu {
-    let tiny = if ftz { f32::MIN_POSITIVE.to_bits() } else { 0 };
-    let is_kept = move |value: f32| value.abs().to_bits().wrapping_sub(1) >= tiny;
+    let is_kept = |value: f32| value.abs().to_bits().wrapping_sub(1) >= f32::MIN_POSITIVE.to_bits();
+    if !ftz {
+        return shortcut(
+            general,
+            #[inline(always)]
+            move |a, b, c| {
+                let value = f(single(a), single(b), single(c));
+                only_if(!value.is_nan(), value.to_bits())
+            },
+        );
+    }
     shortcut(
         general,
         #[inline(always)]
