@@ -7,13 +7,15 @@ use super::lanes::{Lanes, lanes_of};
 use super::machine::Warp;
 use super::program::{Growth, Inst, Op, Reg};
 
+#[derive(Clone)]
 pub struct Forecast {
     /// The registers at steps 0 and 1.
     pub first: Vec<Lanes>,
     pub second: Vec<Lanes>,
     /// For each register, the last step at which it is still in line with those two. 0 is unknown.
     pub holds_until: Vec<u64>,
-    mask: u32,
+    /// The lanes that are followed.
+    pub mask: u32,
 }
 
 impl Forecast {
@@ -42,12 +44,17 @@ impl Forecast {
         inst.op.results().iter().for_each(|&register| self.holds_until[register as usize] = 0);
     }
 
-    /// Whether all lanes run the instruction or none does, and the last step at which that is so.
-    pub fn is_run(&self, inst: &Inst) -> Option<(bool, u64)> {
-        let Some((predicate, wanted)) = inst.guard else { return Some((true, u64::MAX)) };
-        let (holds, until) = (self.first[predicate as usize].mask() & self.mask, self.holds_until[predicate as usize]);
-        let is_steady = until > 0 && holds == self.second[predicate as usize].mask() & self.mask;
-        (is_steady && (holds == 0 || holds == self.mask)).then_some(((holds != 0) == wanted, until))
+    pub fn fix(&mut self, register: Reg, values: &Lanes) {
+        let at = register as usize;
+        (self.first[at], self.second[at], self.holds_until[at]) = (*values, *values, u64::MAX);
+    }
+
+    /// The lanes that run the instruction, and the last step at which that is so.
+    pub fn runners(&self, inst: &Inst) -> Option<(u32, u64)> {
+        let Some((predicate, wanted)) = inst.guard else { return Some((self.mask, u64::MAX)) };
+        let (holds, until) = (self.first[predicate as usize].mask(), self.holds_until[predicate as usize]);
+        let is_steady = until > 0 && (holds ^ self.second[predicate as usize].mask()) & self.mask == 0;
+        is_steady.then_some((self.mask & if wanted { holds } else { !holds }, until))
     }
 
     pub fn change(&self, register: Reg, lane: usize) -> u64 {

@@ -50,6 +50,9 @@ impl Machine<'_> {
         warps.resize_with(count.max(warps.len()), Warp::default);
         warps[..count].iter_mut().for_each(|warp| warp.prepare(self.program));
         let ended = self.run_blocks(&mut warps[..count], budget);
+        if matches!(ended, Ok(Some(_))) && !self.started.is_empty() {
+            self.unreached = self.unreached_outputs(&mut warps[..count]).unwrap_or_default();
+        }
         self.case.warps = warps;
         ended
     }
@@ -62,7 +65,7 @@ impl Machine<'_> {
         let elements = self.case.memory.regions.iter().map(|region| region.buffer.tensor.layout.numel());
         let elements = elements.max().unwrap_or(0);
         if elements / total > 32 * limit {
-            limit /= 4;
+            limit /= 8;
         }
         if elements > SMALL_CASE {
             self.patience.resize(self.program.code.len(), Patience::default());
@@ -74,9 +77,7 @@ impl Machine<'_> {
             let whole_fits = || shortfall.is_none() && spent.saturating_mul(total) / done <= limit;
             let is_full = left == 0 || self.case.memory.footprint() > budget.host_bytes;
             if is_full || (done == sample.len() as u64 && !whole_fits()) {
-                let first_left = (0..).find(|&x| !sample.contains(&[x, 0, 0])).unwrap_or(0);
-                let rest_is_idle = shortfall.is_none() && !is_full && self.are_idle_from(first_left, warps);
-                return Ok(shortfall.max((!rest_is_idle).then_some(Shortfall::Sampled)));
+                return Ok(shortfall.max(Some(Shortfall::Sampled)));
             }
             // One endless block must leave something for the others.
             let instructions = if done + 1 == total { left } else { left / 2 } as u32;

@@ -181,6 +181,8 @@ pub struct Machine<'a> {
     pub activity: Activity,
     /// For each instruction. Empty if the case is too small to have a long loop.
     pub patience: Vec<Patience>,
+    /// Once blocks are left out: the regions whose last element none of them would write.
+    pub unreached: Vec<usize>,
 }
 
 /// What the running block has done.

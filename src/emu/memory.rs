@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::page::{PAGE, Page, repeated, state};
 use super::race::Shadow;
+use crate::op::Role;
 use crate::target::Buffer;
 
 /// Each buffer has 2^48 bytes of addresses to itself.
@@ -157,6 +158,21 @@ impl Memory {
         }
     }
 
+    /// The outputs whose last element is unwritten, with its addresses.
+    pub fn unwritten_tails(&self) -> Vec<(usize, Range<u64>)> {
+        let outputs = self.regions.iter().enumerate().filter(|(_, region)| region.buffer.role == Role::Output);
+        let tail = |(index, region): (usize, &Region)| {
+            let (_, state) = self.reader(index)(region.buffer.tensor.layout.span().checked_sub(1)?);
+            (state == state::UNWRITTEN).then(|| (index, region.tail()))
+        };
+        outputs.filter_map(tail).collect()
+    }
+
+    pub fn leave_tail_unwritten(&mut self, region: usize) {
+        let (tail, poison) = (self.regions[region].tail(), self.regions[region].buffer.poison);
+        self.page(region, tail.start).set(tail.start as usize, tail.count(), poison, state::UNWRITTEN);
+    }
+
     /// Whether another run of the same case is known to have left another value anywhere.
     pub fn differs_from(&self, other: &Self) -> bool {
         (0..self.regions.len()).filter(|&index| self.regions[index].is_volatile).any(|index| {
@@ -195,6 +211,10 @@ fn runs_within(axes: &[(u64, u64)], start: u64, range: &Range<u64>, visit: &mut 
 }
 
 impl Region {
+    fn tail(&self) -> Range<u64> {
+        self.base + self.bytes - self.buffer.tensor.dtype.size()..self.base + self.bytes
+    }
+
     /// The storage offsets that a page holds.
     fn offsets(&self, number: u64) -> Range<u64> {
         let offset = |address: u64| address.saturating_sub(self.base).min(self.bytes) / self.buffer.tensor.dtype.size();

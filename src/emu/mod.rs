@@ -21,6 +21,7 @@ mod race;
 mod racy;
 mod skip;
 mod touch;
+mod unreached;
 mod warp;
 
 use std::collections::HashMap;
@@ -75,7 +76,7 @@ impl Effort {
         let listed = plan.buffers.iter().filter_map(|buffer| buffer.tensor.fill.as_ref()?.literal_len());
         let listed = listed.sum::<usize>().min(crate::dump::MAX_ELEMENTS as usize);
         match self {
-            Self::Quick => Allowance { instructions: 1 << 19, host_bytes: 64 << 20 },
+            Self::Quick => Allowance { instructions: 1 << 20, host_bytes: 64 << 20 },
             Self::Thorough => {
                 Allowance { instructions: (1 << 25) + 4 * listed as u32, host_bytes: (384 << 20) + 64 * listed }
             }
@@ -159,6 +160,7 @@ impl Kernels {
                 time: 0,
                 instructions_allowed: 0,
                 patience: Vec::new(),
+                unreached: Vec::new(),
                 activity: machine::Activity::default(),
             };
             let ended = match machine.run_grid(effort.allowance(plan)) {
@@ -172,10 +174,12 @@ impl Kernels {
                     )));
                 }
             };
+            let unreached = machine.unreached;
             let is_passed = |region: usize| {
                 call.args.iter().flat_map(|arg| &arg.pointers).any(|&(_, buffer)| first_buffer + buffer == region)
             };
             case.memory.end_launch(ended.is_none(), |region| region < first_buffer || is_passed(region));
+            unreached.into_iter().for_each(|region| case.memory.leave_tail_unwritten(region));
             shortfall = shortfall.max(ended);
         }
         Ok((case, shortfall.map_or(Run::Complete, Run::Incomplete)))

@@ -228,11 +228,11 @@ impl Op {
         }
     }
 
-    pub fn space_written(&self) -> Option<Space> {
+    /// Where it stores, and how many bytes.
+    pub fn written(&self) -> Option<(Address, u64)> {
         match self {
-            Self::Store(Transfer { address, .. }) | Self::Atomic { address, .. } | Self::Copy { to: address, .. } => {
-                Some(address.space)
-            }
+            Self::Store(Transfer { address, size, values, .. }) => Some((*address, size * values.len() as u64)),
+            Self::Atomic { address, size, .. } | Self::Copy { to: address, size, .. } => Some((*address, *size)),
             _ => None,
         }
     }

@@ -1,5 +1,5 @@
-//! Work that is passed over without being run: the middle of a long loop, the arms of a branch on
-//! an unknown value, and blocks that leave at once. What it would have computed becomes unknown.
+//! Work that is passed over without being run: the middle of a long loop, and the arms of a branch
+//! on an unknown value. What it would have computed becomes unknown.
 
 use std::ops::RangeInclusive;
 
@@ -7,7 +7,7 @@ use super::forecast::Forecast;
 use super::lanes::{Lanes, lanes_of};
 use super::machine::{Machine, Warp};
 use super::page::state;
-use super::program::{Inst, Op, Program, Reg, Space, Special};
+use super::program::{Inst, Op, Program, Reg, Space};
 
 /// The turns that a loop runs before a leap is tried, and the fewest that are worth one.
 const FEW_TURNS: u32 = 3;
@@ -76,7 +76,8 @@ impl<'a> Loop<'a> {
         for (at, &(inst, is_sure)) in self.body.iter().enumerate() {
             let is_end = at + 1 == self.body.len();
             if is_end || self.leaves(inst) {
-                let (_, until) = forecast.is_run(inst).filter(|&(is_run, _)| is_run == is_end)?;
+                let (_, until) =
+                    forecast.runners(inst).filter(|&(mask, _)| mask == if is_end { forecast.mask } else { 0 })?;
                 last = last.min(until);
             }
             if is_sure { forecast.run(inst) } else { forecast.forget(inst) }
@@ -139,7 +140,7 @@ impl Machine<'_> {
                 Lanes::from_fn(|lane| warp.lanes(register)[lane].wrapping_add(change[lane].wrapping_mul(turns)));
             warp.set_all(register, mask, &later, state::DEFINED);
         }
-        let spaces: Vec<Space> = found.body.iter().filter_map(|(inst, _)| inst.op.space_written()).collect();
+        let spaces: Vec<Space> = found.body.iter().filter_map(|(inst, _)| Some(inst.op.written()?.0.space)).collect();
         let writes = |space| spaces.contains(&space) || spaces.contains(&Space::Generic);
         if writes(Space::Global) {
             self.case.memory.forget_for(self.case.blocks);
@@ -151,64 +152,29 @@ impl Machine<'_> {
         Some(())
     }
 
-    /// The lanes in `mask` do not know whether they take the branch at `pc`. Returns where its arms
-    /// meet, if they only load and calculate.
+    /// The lanes in `mask` do not know whether they take the branch at `pc`. Returns where they can
+    /// go on all the same.
     #[cold]
     pub fn bypass(&self, warp: &mut Warp, pc: usize, mask: u32) -> Option<usize> {
-        let (code, mut at, mut end) = (&self.program.code, pc, pc + 1);
+        let end = self.program.plain_arms(pc)?;
+        let results = self.program.code[pc..end].iter().flat_map(|inst| inst.op.results());
+        results.for_each(|&register| warp.set_state(register, mask, state::UNKNOWN));
+        Some(end)
+    }
+}
+
+impl Program {
+    /// Where the arms of the branch at `pc` meet, if they only load and calculate.
+    pub fn plain_arms(&self, pc: usize) -> Option<usize> {
+        let (mut at, mut end) = (pc, pc + 1);
         while at < end {
-            match code[at].op {
+            match self.code[at].op {
                 Op::Branch(target) if (at + 1..pc + MAX_STRETCH).contains(&target) => end = end.max(target),
                 Op::Alu { .. } | Op::Load(_) if at > pc => {}
                 _ => return None,
             }
             at += 1;
         }
-        let results = code[pc..end].iter().flat_map(|inst| inst.op.results());
-        results.for_each(|&register| warp.set_state(register, mask, state::UNKNOWN));
         Some(end)
-    }
-
-    /// Whether every block of a one-dimensional grid, from `first` on, is sure to leave without
-    /// touching memory. They do when a count of elements has wrapped. `warps` have run a block.
-    pub fn are_idle_from(&self, first: u32, warps: &mut [Warp]) -> bool {
-        let [blocks, 1, 1] = self.call.grid else { return false };
-        warps.iter_mut().all(|warp| {
-            // A thread's number may wrap on the way, and each stretch between needs its own proof.
-            let starts = std::iter::successors(Some(first.into()), |&at| Some(at + self.idle_blocks(warp, at)?));
-            starts.take(64).any(|at| at >= blocks.into())
-        })
-    }
-
-    /// For how many blocks from `first` on this warp is sure to be idle.
-    fn idle_blocks(&self, warp: &mut Warp, first: u64) -> Option<u64> {
-        let (program, mask) = (self.program, self.threads_of(warp));
-        let mut forecast = Forecast::new(warp, mask);
-        for &(register, _) in program.specials.iter().filter(|(_, special)| *special == Special::Block(0)) {
-            (forecast.first[register as usize], forecast.second[register as usize]) =
-                (Lanes::splat(first), Lanes::splat(first + 1));
-        }
-        let (mut pc, mut last) = (0, u64::from(u32::MAX));
-        for _ in 0..MAX_STRETCH {
-            let inst = &program.code[pc];
-            let (is_run, until) = forecast.is_run(inst)?;
-            (pc, last) = (pc + 1, last.min(until));
-            match &inst.op {
-                _ if !is_run => {}
-                Op::Exit => return Some(last + 1),
-                Op::Branch(target) => pc = *target,
-                Op::Alu { .. } => forecast.run(inst),
-                Op::Load(transfer) => {
-                    self.load_parameter(warp, mask, transfer)?;
-                    for register in transfer.values.iter().map(|&register| register as usize) {
-                        (forecast.first[register], forecast.second[register]) =
-                            (warp.registers[register], warp.registers[register]);
-                        forecast.holds_until[register] = u64::MAX;
-                    }
-                }
-                _ => return None,
-            }
-        }
-        None
     }
 }

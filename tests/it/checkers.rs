@@ -213,7 +213,7 @@ fn a_leap_never_extends_what_is_no_straight_line() {
 }
 
 #[test]
-fn blocks_that_provably_do_nothing_leave_the_output_unwritten() {
+fn a_sampled_grid_that_provably_stops_short_leaves_the_output_unwritten() {
     let project = with_ptx(
         "mov.u32 r, %ctaid.x; mad.wide.u32 i, r, 64, i; cvt.s32.s64 r, n; cvt.s64.s32 j, r; setp.ge.s64 p, i, j; @p ret;
         mad.lo.s64 at, i, 4, y; st.global.f32 [at], sum; ret;",
@@ -223,4 +223,12 @@ fn blocks_that_provably_do_nothing_leave_the_output_unwritten() {
     let check = |n: u64| project.run(&format!("check kernel.toml --device emu --set n={n}"));
     check((1 << 31) + 5).exits(1).says("never written");
     check((1 << 31) - 5).exits(0).says("sample");
+
+    project.write("kernel.toml", project.read("kernel.toml").replace("n / 64 + 1", "min(n / 64 + 1, 1 << 22)"));
+    check((1 << 28) + 1).exits(1).says("`y`[268435456] was never written");
+    // With a grid-stride loop, a block outside the sample writes the end.
+    let looping = project.read("own.ptx").replace("mad.lo.s64 at, i, 4, y; st.global.f32 [at], sum; ret;",
+        "TURN: mad.lo.s64 at, i, 4, y; st.global.f32 [at], sum; add.s64 i, i, 268435456; setp.lt.s64 p, i, j; @p bra TURN; ret;");
+    project.write("own.ptx", looping);
+    check((1 << 28) + 1234567).exits(0).says("sample");
 }
