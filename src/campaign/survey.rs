@@ -78,7 +78,7 @@ fn point(space: &Space, number: u64) -> Result<Vec<i64>> {
 /// Each size that differs between the probes, as a formula that is never negative, with its values.
 fn factors(space: &Space, probes: &[Probe]) -> Vec<(String, Vec<u64>)> {
     let (schema, mut seen) = (space.schema(), HashSet::new());
-    let is_size = |name: &str| name.contains(".shape[") || name.ends_with(".numel") || !name.contains(['.', '(']);
+    let is_size = |name: &str| name.contains(".shape[") || !name.contains(['.', '(']);
     let factor = |(slot, name): (usize, &String)| {
         let values = probes.iter().map(|(sizes, _)| u64::try_from(sizes.0[slot]).ok().filter(|&value| value > 0));
         let values: Vec<u64> = values.collect::<Option<_>>()?;

@@ -11,7 +11,7 @@ use crate::corpus::{self, Saved};
 use crate::error::{Error, Result};
 use crate::oracle::Oracle;
 use crate::target::Target;
-use crate::verdict::{Failure, Verdict};
+use crate::verdict::{Failure, Kind, Verdict};
 
 #[derive(Default)]
 pub struct Symptoms {
@@ -34,7 +34,10 @@ pub enum Conclusion {
 
 fn explains(saved: &Saved, target: &Target, case: &Case, failure: &Failure) -> bool {
     let same_line = !(saved.finding.sites.is_empty() || failure.sites.is_empty());
-    saved.finding.resembles(failure) && (same_line || saved.explanation.covers(&target.space, case))
+    // With no lines, a bug that small cases show would account for every overflow of an index too.
+    let is_huge = |case| target.largest_buffer(case) > 1 << 31;
+    let is_apart = target.is_python() && failure.kind == Kind::OutOfBounds && is_huge(case) && !is_huge(&saved.case);
+    saved.finding.resembles(failure) && (same_line || !is_apart && saved.explanation.covers(&target.space, case))
 }
 
 /// The known bugs as they show today. An edit may have moved their lines, or fixed them.

@@ -46,6 +46,10 @@ enum Bench {
     Emulator,
 }
 
+fn is_value(failure: &Failure) -> bool {
+    matches!(failure.kind, Kind::Mismatch | Kind::Unwritten)
+}
+
 pub struct Triage<'a, 'b> {
     oracle: &'a mut Oracle<'b>,
     target: &'a Arc<Target>,
@@ -198,9 +202,15 @@ impl<'a, 'b> Triage<'a, 'b> {
             (_, None) => is_gpu && is_large,
         };
         // A finding that is known already can account for a large case only by showing in a part of it.
-        let is_part = is_large && case.dims.iter().all(|(name, n)| *n <= original.dims[name]);
+        // That takes source lines to tell the two apart, which a Python target does not have.
+        let is_part =
+            is_large && !self.target.is_python() && case.dims.iter().all(|(name, n)| *n <= original.dims[name]);
         let would_hide = !is_part && self.known.iter().any(|known| known.resembles(other));
         symptom.resembles(other) || (may_drift && is_stray(symptom) && is_stray(other) && !would_hide)
+    }
+
+    fn is_known_value(&self, failure: &Failure) -> bool {
+        is_value(failure) && self.known.iter().any(|known| known.resembles(failure))
     }
 
     fn shrink(&mut self, bench: Bench, case: Case, symptom: Failure) -> (Case, Failure, Explanation) {
@@ -208,7 +218,7 @@ impl<'a, 'b> Triage<'a, 'b> {
         let extra = TIME_PER_LISTED * listed as u32;
         let [to_shrink, to_explain] = [SHRINK_TIME, EXPLAIN_TIME].map(|time| time.mul_f64(self.share) + extra);
         let (target, deadline, explaining) = (self.target, Cell::new(to_shrink), Cell::new(false));
-        let mut last_seen = symptom.clone();
+        let (mut last_seen, is_python) = (symptom.clone(), target.is_python());
         let mut predicate = |candidate: &Case| {
             let max_faults = MAX_FAULTS + if explaining.get() { 2 } else { 0 };
             if self.start.elapsed() > deadline.get()
@@ -231,6 +241,10 @@ impl<'a, 'b> Triage<'a, 'b> {
                 Some(Verdict::Pass(_)) => Probe::Passes,
                 // What a run itself shows needs no comparison, so an inconclusive run is free of it.
                 Some(Verdict::Inconclusive(_)) if last_seen.kind == Kind::Launch || !last_seen.sites.is_empty() => {
+                    Probe::Passes
+                }
+                // Values are compared only after a clean run, so a known wrong one hides no fault.
+                Some(Verdict::Fail(other)) if is_python && self.is_known_value(&other) && !is_value(&last_seen) => {
                     Probe::Passes
                 }
                 _ => Probe::Other,

@@ -22,9 +22,11 @@ pub fn examine(tools: &Tools) -> (String, Value) {
         nvcc::find(tools).map(|path| format!("{} ({})", version(&path, "release").unwrap_or_default(), path.display()));
     let interpreter = python::interpreter(tools.python.as_deref());
     let python = version(interpreter, "Python");
-    let numpy = Command::new(interpreter).args(["-c", "import numpy; print(numpy.__version__)"]).output().ok();
-    let numpy =
-        numpy.filter(|ran| ran.status.success()).map(|ran| String::from_utf8_lossy(&ran.stdout).trim().to_owned());
+    let [numpy, torch] = ["numpy", "torch"].map(|package| {
+        let code = format!("import {package}; print({package}.__version__)");
+        let ran = Command::new(interpreter).args(["-c", &code]).output().ok().filter(|ran| ran.status.success());
+        ran.map(|ran| String::from_utf8_lossy(&ran.stdout).trim().to_owned())
+    });
 
     let gpu_line = match &gpu {
         Ok(info) => format!(
@@ -43,12 +45,16 @@ pub fn examine(tools: &Tools) -> (String, Value) {
         format!("GPU       {gpu_line}"),
         "emulator  built in".into(),
         format!("nvcc      {}", nvcc.as_deref().unwrap_or(&no_nvcc)),
-        format!("Python    {}", python.as_deref().unwrap_or("not found; no built-in target needs it")),
+        format!("Python    {}", python.as_deref().unwrap_or("not found; no built-in kernel needs it")),
         format!(
             "NumPy     {}",
             numpy.as_deref().unwrap_or("not found; only Python references need it: `pip install numpy`")
         ),
+        format!(
+            "PyTorch   {}",
+            torch.as_deref().unwrap_or("not found; only Python targets need it: `pip install torch`")
+        ),
     ];
-    let document = json!({"version": env!("CARGO_PKG_VERSION"), "gpu": gpu.as_ref().ok(), "no_gpu": gpu.as_ref().err(), "nvcc": nvcc, "python": python, "numpy": numpy});
+    let document = json!({"version": env!("CARGO_PKG_VERSION"), "gpu": gpu.as_ref().ok(), "no_gpu": gpu.as_ref().err(), "nvcc": nvcc, "python": python, "numpy": numpy, "torch": torch});
     (lines.join("\n"), document)
 }

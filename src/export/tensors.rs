@@ -96,3 +96,38 @@ fn at_offset(tensor: &Tensor, device: &str) -> String {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::process::Command;
+
+    use arbitrary::Unstructured;
+
+    use super::*;
+    use crate::generate::tests::TARGETS;
+    use crate::generate::{Limits, Scale, bytes, generate};
+
+    #[test]
+    #[ignore = "needs PyTorch"]
+    fn python_makes_the_same_elements_as_rust() {
+        let mut script =
+            ["import torch".into()].into_iter().chain(MIX.map(String::from)).chain(make("'cpu'")).collect::<Vec<_>>();
+        let limits = Limits { max_memory: 4 << 10, scale: Some(Scale::Small) };
+        for (index, target) in (0..).zip(TARGETS.iter().cycle().take(600)) {
+            let case = generate(&target.space, limits, &mut Unstructured::new(&bytes(1, index))).unwrap();
+            for tensor in case.tensors.values().filter(|tensor| tensor.fill.is_some()) {
+                let all = (0..tensor.layout.numel())
+                    .map(|flat| element(tensor.dtype, tensor.bits(tensor.layout.offset_of_flat(flat))));
+                let (made, all) = (expression(tensor, "'cpu'"), all.collect::<Vec<_>>().join(", "));
+                script.push(format!(
+                    "assert repr([0 + v for v in {made}.flatten().tolist()]) == repr([0 + v for v in [{all}]])"
+                ));
+            }
+        }
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(script.join("\n").as_bytes()).unwrap();
+        let python = std::env::var("WARPFUZZ_TORCH").unwrap_or("python3".into());
+        assert!(Command::new(python).arg(file.path()).status().unwrap().success());
+    }
+}

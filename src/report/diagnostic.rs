@@ -70,7 +70,9 @@ fn shell_word(text: &str) -> Cow<'_, str> {
 /// What went wrong, and what to do about it.
 pub fn finding(target: &Target, finding: &Finding) -> String {
     let saved = &finding.saved;
-    let limit = saved.explanation.limit().filter(|_| target.bundle.path.is_some() && saved.known.is_none());
+    // A learnt workspace has no name in the manifest.
+    let is_named = saved.explanation.threshold.iter().all(|threshold| threshold.shape.is_none());
+    let limit = saved.explanation.limit().filter(|_| target.bundle.path.is_some() && saved.known.is_none() && is_named);
     let limit =
         limit.map(|limit| format!("if that is the kernel's limit, say so in its manifest: require = [\"{limit}\"]"));
     let named = target.is_outside_project() || saved.target != target.stored_name();

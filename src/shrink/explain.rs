@@ -42,6 +42,9 @@ pub struct Threshold {
     /// The scratch buffer that the quantity measures, if it measures one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scratch: Option<String>,
+    /// That buffer's shape, where warpfuzz learnt it and the manifest does not give it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<String>,
 }
 
 impl Threshold {
@@ -64,7 +67,7 @@ impl Explanation {
     pub fn lines(&self, kind: Kind) -> Vec<String> {
         let mut lines = Vec::new();
         let mut boundary = None;
-        if let Some(Threshold { quantity, passes, fails, scratch }) = &self.threshold {
+        if let Some(Threshold { quantity, passes, fails, scratch, shape }) = &self.threshold {
             boundary = boundary_between(*passes, *fails);
             let between = boundary.map_or(String::new(), |b| format!("{} lies between; ", boundary_name(b)));
             let place = if self.emulated { " on the emulator" } else { "" };
@@ -73,11 +76,10 @@ impl Explanation {
                 "passes with {quantity} = {passes}; fails with {fails} ({between}{} probes{place})",
                 self.probes
             ));
-            lines.extend(
-                scratch
-                    .iter()
-                    .map(|name| format!("`{name}` is a scratch buffer, which the op's inputs and outputs do not show")),
-            );
+            let shape = shape.as_ref().map_or(String::new(), |shape| format!(", of shape [{shape}],"));
+            lines.extend(scratch.iter().map(|name| {
+                format!("`{name}`{shape} is a scratch buffer, which the op's inputs and outputs do not show")
+            }));
         }
         for (label, list) in [("needs", &self.needs), ("does not depend on", &self.independent_of)] {
             lines.extend((!list.is_empty()).then(|| format!("{label}: {}", list.join(", "))));
@@ -220,9 +222,11 @@ impl Shrinker<'_> {
         let elsewhere =
             quantity.subject != Subject::Var && tensor.is_none_or(|tensor| Some(tensor.name.as_str()) != buffer);
         let scratch = tensor.filter(|tensor| tensor.role == Role::Scratch).map(|tensor| tensor.name.clone());
+        let learnt = tensor.filter(|_| scratch.is_some() && self.space.manifest.callable.is_some());
+        let shape = learnt.map(|tensor| tensor.shape.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
         let unremarkable = boundary_between(passes, fails).is_none_or(|boundary| boundary <= 1024);
         let rank = (contrary, unremarkable, elsewhere, quantity.subject);
-        Some((rank, Threshold { quantity: quantity.formula.to_string(), passes, fails, scratch }))
+        Some((rank, Threshold { quantity: quantity.formula.to_string(), passes, fails, scratch, shape }))
     }
 
     /// `involved` are the variables behind the threshold, as a bit set.

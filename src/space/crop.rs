@@ -215,3 +215,43 @@ impl<'a> Cropper<'a> {
         Some(Part { sizes, firsts: (0..self.vars.len()).map(first).collect(), slices, kept })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arbitrary::Unstructured;
+
+    use super::*;
+    use crate::generate::{Limits, Scale, bytes, generate};
+    use crate::target::built_in;
+
+    /// Pooling's window `o` starts at `o * stride - padding`, in the part as in the whole.
+    #[test]
+    fn kept_windows_of_a_huge_pooling_lie_within_their_part_and_reach_both_ends() {
+        let space = &built_in(|name| name == "torch/avg_pool1d").unwrap()[0].space;
+        let (limits, budget) = (Limits { max_memory: 64 << 30, scale: Some(Scale::Huge) }, CHEAP);
+        let mut slid = 0;
+        for index in 0..200 {
+            let case = generate(space, limits, &mut Unstructured::new(&bytes(1, index))).unwrap();
+            let [size, kernel, stride, padding] =
+                ["size_w", "kernel_w", "stride_w", "padding_w"].map(|name| case.var(name).unwrap());
+            let (sizes, out) = (space.admit(&case).unwrap(), &case.tensors["y"].layout.shape);
+            let parts = Cropper::new(space, &case, &sizes, vec![1], budget).sample();
+            for part in &parts {
+                let (x, y, kept) = (&part.slices[0][2], &part.slices[1][2], &part.kept_of(1).unwrap()[2]);
+                assert_eq!(
+                    (x.start as i64, &part.slices[0][..2]),
+                    (y.start as i64 * stride, &part.slices[1][..2]),
+                    "{case}"
+                );
+                let start = |window: u64| (y.start + window) as i64 * stride - padding;
+                assert!(start(kept.start).max(0) >= x.start as i64, "{case}");
+                assert!((start(kept.end - 1) + kernel).min(size) <= x.end as i64, "{case}");
+                slid += usize::from(x.start > 0);
+            }
+            let last: Vec<u64> = out.iter().map(|n| n - 1).collect();
+            let is_covered = |index: &[u64]| parts.iter().any(|part| part.covers(1, index));
+            assert!(parts.is_empty() || is_covered(&[0; 3]) && is_covered(&last), "{case}");
+        }
+        assert!(slid > 50, "{slid}");
+    }
+}

@@ -74,7 +74,7 @@ impl Ending<'_> {
 
     fn describe(&self, &Damage { tensor, at, bytes }: &Damage) -> Failure {
         let stray = |what: String| Failure::new(Kind::OutOfBounds, format!("out-of-bounds write {what}"));
-        let place = distance_from(at, 1, bytes);
+        let place = if (0..bytes as i64).contains(&at) { "within it".into() } else { distance_from(at, 1, bytes) };
         let same_size =
             |buffer: &&crate::target::Buffer| buffer.role == Role::Scratch && buffer.tensor.bytes() == bytes;
         match tensor.map(|index| &self.plan.buffers[index]).or_else(|| self.plan.buffers.iter().find(same_size)) {

@@ -132,11 +132,11 @@ impl<'a> Runner<'a> {
 
     /// A slow kernel is no bug, but it would use up a campaign.
     fn timeout(&self, plan: &Plan, effort: Effort) -> Duration {
-        let compiles = self.cold || self.target.bundle.path.is_some() || !self.host.is_gpu();
+        let compiles = self.target.bundle.path.is_some() || !self.host.is_gpu();
         match effort {
             _ if plan.work <= SMALL_WORK => SMALL_TIME,
             Effort::Thorough => THOROUGH_TIME,
-            Effort::Quick => Duration::from_millis(if compiles { 4000 } else { 1200 }),
+            Effort::Quick => Duration::from_millis(if compiles { 4000 } else { 1500 }),
         }
     }
 

@@ -21,6 +21,7 @@ PRODUCT_ROUNDINGS = 32
 NEIGHBOURHOODS = [0.0, 2.0**-12, 2.0**-9, 2.0**-6]
 NUDGES = 24
 NUDGE_ROUNDINGS = 8
+FARTHEST_NUDGE = 2.0**-6
 EXAMPLES = 4
 
 
@@ -102,7 +103,8 @@ class Judge:
         if dtype.is_floating_point:
             product = math.prod(max(1.0, peak(x)) for x in self.inputs)
             scale = PRODUCT_ROUNDINGS * product + self.terms * peak(self.evaluate([x.abs() for x in self.inputs]))
-            noise, overflows = noise + roundoff * scale, scale > torch.finfo(dtype).max
+            # In f16 even a square leaves the range, at either end.
+            noise, overflows = noise + roundoff * scale, dtype == torch.float16 or scale > torch.finfo(dtype).max
             yield noise, overflows
             cpu_error = 0.0
             for width in NEIGHBOURHOODS:
@@ -115,8 +117,10 @@ class Judge:
 
         # A tie or a threshold may go either way, which shows as a jump when the inputs barely move.
         spread = torch.zeros_like(self.value, dtype=torch.float64)
-        for _ in range(NUDGES):
-            spread = spread.maximum(finite(self.evaluate(moved(NUDGE_ROUNDINGS * roundoff)) - self.value))
+        # A long sum on the way errs as if they had moved further.
+        slight, far = NUDGE_ROUNDINGS * roundoff, min(self.terms * roundoff, FARTHEST_NUDGE)
+        for width in [slight] * NUDGES + [far] * (NUDGES // 4 if far > slight else 0):
+            spread = spread.maximum(finite(self.evaluate(moved(width)) - self.value))
             yield noise + 2 * spread if dtype.is_floating_point else spread.where(spread == 0, math.inf), overflows
 
 

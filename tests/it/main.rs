@@ -1,4 +1,4 @@
-//! Tests of the `warpfuzz` command. Those that need a GPU, nvcc or NumPy are ignored by default.
+//! Tests of the `warpfuzz` command. Those that need a GPU, nvcc, NumPy or PyTorch are ignored by default.
 
 mod common;
 
@@ -11,6 +11,7 @@ mod library;
 mod manifests;
 mod mishaps;
 mod precision;
+mod python;
 mod readme;
 mod reports;
 mod stored;

@@ -1,0 +1,246 @@
+//! Python targets, end to end. They need a Python with PyTorch: `WARPFUZZ_TORCH`, or else `python3`.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::common::{Project, Ran, repository};
+
+const DOUBLING: &str = "
+    cpu = 'planted.py:doubled'
+    separable = ['rows', 'cols']
+    [op]
+    name = 'doubling'
+    dims = ['rows', 'cols']
+    inputs.x = ['rows', 'cols']
+    outputs.y = ['rows', 'cols']";
+
+fn python() -> String {
+    std::env::var("WARPFUZZ_TORCH").unwrap_or("python3".into())
+}
+
+/// A project with a softmax manifest for each of these planted functions.
+fn planted(functions: &[&str]) -> Project {
+    let project = Project::new();
+    project.write("planted.py", std::fs::read(repository("tests/fixtures/user/planted.py")).unwrap());
+    for function in functions {
+        let manifest = format!(
+            "op = 'softmax'
+            python = 'planted.py:{function}'
+            dtypes = ['f32', 'bf16']
+            layouts = ['contiguous', 'strided', 'offset']"
+        );
+        project.write(&format!("{function}.toml"), manifest);
+    }
+    project
+}
+
+fn run(project: &Project, device: &str, args: &str) -> Ran {
+    project.run(&format!("{args} --device {device} --python {} --json", python()))
+}
+
+fn fuzz(project: &Project, device: &str, functions: &[&str], cases: u32) -> (Ran, Value) {
+    let targets: Vec<String> = functions.iter().map(|function| format!("{function}.toml")).collect();
+    let ran = run(project, device, &format!("fuzz {} --cases {cases} --seed 1 --max-memory 1MiB", targets.join(" ")));
+    let document = ran.json();
+    (ran, document)
+}
+
+fn entry<'a>(document: &'a Value, function: &str) -> &'a Value {
+    let mut all = document["targets"].as_array().unwrap().iter();
+    all.find(|target| target["name"] == format!("{function}.toml")).unwrap()
+}
+
+/// The script's exit status.
+fn run_exported(project: &Project, finding: &Value) -> i32 {
+    let script = project.run(&format!("export {} --to py", finding["file"].as_str().unwrap())).exits(0).out;
+    assert!(script.lines().count() <= 25 && !script.contains("import warpfuzz"), "{script}");
+    project.write("repro.py", &script);
+    let ran: Ran =
+        Command::new(python()).args(["-B", "repro.py"]).current_dir(project.path("")).output().unwrap().into();
+    assert!(ran.status == 0 || ran.err.contains("AssertionError"), "{script}\n{}", ran.err);
+    ran.status
+}
+
+fn finds_each_planted_bug(device: &str) {
+    let mut bugs = vec![
+        ("no_maximum", "mismatch"),
+        ("assumes_contiguous", "mismatch"),
+        ("skips_a_tail", if device == "cpu" { "mismatch" } else { "unwritten" }),
+        ("overruns_its_input", "out-of-bounds"),
+        ("changes_its_input", "input-modified"),
+        ("wrong_shape", "mismatch"),
+        ("wrong_dtype", "mismatch"),
+        ("segfaults", "crash"),
+    ];
+    if device != "cpu" {
+        bugs.extend([("overruns_its_output", "out-of-bounds"), ("overruns_a_workspace", "out-of-bounds")]);
+    }
+    let functions: Vec<&str> = bugs.iter().map(|(function, _)| *function).chain(["sound", "states_a_limit"]).collect();
+    let project = planted(&functions);
+    let (ran, document) = fuzz(&project, device, &functions, 60);
+    let ran = ran.exits(1);
+    for (function, kind) in bugs {
+        assert_eq!(entry(&document, function)["findings"][0]["kind"], kind, "{function}\n{}", ran.err);
+    }
+    assert_eq!(entry(&document, "skips_a_tail")["findings"][0]["dims"]["cols"], 33);
+    assert_eq!(entry(&document, "segfaults")["findings"][0]["dims"]["rows"], 3);
+
+    let (sound, limited) = (entry(&document, "sound"), entry(&document, "states_a_limit"));
+    assert!(sound["cases"]["passed"].as_u64() > Some(40) && sound["device"] == device, "{sound}");
+    assert_eq!([&sound["cases"]["failed"], &limited["cases"]["failed"]], [0, 0]);
+    assert_eq!(limited["refusals"]["N columns do not fit into 32-bit index math"], limited["cases"]["skipped"]);
+    ran.says("`y` is f64 [1, 1], and the op gives f32 [1, 1]").says("the Python process died (SIGSEGV)");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn finds_each_planted_bug_on_the_cpu() {
+    finds_each_planted_bug("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU and PyTorch"]
+fn gpu_finds_each_planted_bug() {
+    finds_each_planted_bug("cuda");
+}
+
+fn survives_mistakes(device: &str) {
+    let functions = ["misspelt", "no_tensor", "exits", "absent", "needs_too_much", "hangs", "sound"];
+    let project = planted(&functions);
+    project.write("broken.py", "import torch\nimport no_such_module\n");
+    project.write("broken.toml", "op = 'softmax'\npython = 'broken.py:softmax'");
+    let ran =
+        run(&project, device, &format!("fuzz broken.toml {}.toml --cases 1 --no-shrink", functions.join(".toml ")));
+    let document = ran.json();
+    assert_eq!(entry(&document, "hangs")["findings"][0]["kind"], "hang");
+    assert_eq!(entry(&document, "needs_too_much")["skip_reasons"]["the device ran out of memory"], 1);
+    assert_eq!(entry(&document, "sound")["cases"]["skipped"], 0);
+    (ran.exits(2).says("broken.py:2:1").says("No module named 'no_such_module'"))
+        .says("return x.sofmax(1)")
+        .says("it returned None for `y`, which is no tensor")
+        .says("it raised SystemExit: 3")
+        .says("its file has no function `absent`");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_mistake_in_one_target_stops_no_other() {
+    survives_mistakes("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU and PyTorch"]
+fn gpu_a_mistake_in_one_target_stops_no_other() {
+    survives_mistakes("cuda");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_late_gradient_is_found_in_a_part_and_its_script_follows_the_fix() {
+    let project = planted(&[]);
+    project.write("m.toml", format!("python = 'planted.py:loses_late_gradients'\nbackward = ['x']\n{DOUBLING}"));
+    let findings = run(&project, "cpu", "check m.toml --set rows=3 cols=2000000").exits(1).findings();
+    assert_eq!(findings[0]["buffer"], "grad_x");
+    let dims = &findings[0]["dims"];
+    assert!(dims["rows"].as_u64().unwrap() * dims["cols"].as_u64().unwrap() <= (1 << 21) + 3, "{dims}");
+    assert_eq!(run_exported(&project, &findings[0]), 1);
+
+    project.write("planted.py", project.read("planted.py").replace("[2**21 :] = 0", "[:0] = 0"));
+    assert_eq!(run_exported(&project, &findings[0]), 0);
+    run(&project, "cpu", "replay").exits(0);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_hidden_workspace_is_aimed_at_and_named() {
+    let project = planted(&[]);
+    project.write("m.toml", format!("python = 'planted.py:outgrows_a_workspace'\n{DOUBLING}"));
+    run(&project, "cpu", "fuzz m.toml --cases 300 --seed 1 --max-memory 4MiB --fail-fast")
+        .exits(1)
+        .says("passes with workspace_1.numel")
+        .says("`workspace_1`, of shape [rows, cols, cols], is a scratch buffer");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn saved_inputs_lead_to_a_small_case_and_a_script() {
+    let project = planted(&["no_maximum"]);
+    let save = "import numpy, torch; x = torch.randn(40, 50); x[7, 9] = 100; numpy.save('x.npy', x.numpy())";
+    assert!(Command::new(python()).args(["-c", save]).current_dir(project.path("")).status().unwrap().success());
+    let findings = run(&project, "cpu", "check no_maximum.toml --tensor x=x.npy").exits(1).findings();
+    assert_eq!(findings[0]["dims"]["rows"], 1);
+    assert_eq!(run_exported(&project, &findings[0]), 1);
+    let file = findings[0]["file"].as_str().unwrap();
+    project.run(&format!("export {file} --to md")).exits(0).says("repro.py").says("PyTorch: 2");
+    project.run(&format!("export {file} --to cu")).exits(2).says("--to py");
+}
+
+/// The CPU's kernels have bugs of their own, so this asks only that each declaration fits its op.
+#[test]
+#[ignore = "needs PyTorch"]
+fn every_stock_op_runs_and_has_the_shapes_that_it_declares() {
+    let ran = run(&Project::new(), "cpu", "fuzz torch --cases 10 --seed 1 --max-memory 256KiB --no-shrink");
+    let document = ran.json();
+    assert_eq!(document["errors"], serde_json::json!([]));
+    for target in document["targets"].as_array().unwrap() {
+        let name = target["name"].as_str().unwrap();
+        let needs_gpu = name.starts_with("torch/attention_efficient") || name == "torch/attention_cudnn";
+        assert!(needs_gpu || target["cases"]["passed"].as_u64() > Some(0), "{target}");
+    }
+    assert!(!ran.err.contains("and the op gives"), "{}", ran.err);
+    ran.says("device: cpu (CPU, where no CUDA code runs)");
+}
+
+#[test]
+#[ignore = "needs a GPU, PyTorch and Triton"]
+fn gpu_finds_both_bugs_of_the_triton_example_and_none_in_its_twin() {
+    let project = Project::new();
+    let fuzz = |name: &str| {
+        let manifest = repository(&format!("examples/triton/{name}.toml"));
+        run(&project, "cuda", &format!("fuzz {} --time 8s --seed 1 --jobs 2 --max-memory 24GiB", manifest.display()))
+    };
+    let buggy = fuzz("buggy").exits(1).says("likely cause: a 32-bit index");
+    assert!(buggy.findings().iter().any(|finding| finding["kind"] == "mismatch" && finding["dims"]["cols"] == 1));
+    assert!(fuzz("fixed").exits(0).target()["cases_over_2_31"].as_u64() > Some(0));
+}
+
+#[test]
+fn without_pytorch_or_a_device_the_error_says_so_once_and_kernels_go_on() {
+    let project = planted(&["sound"]);
+    let ran = project.run("fuzz torch/relu sound.toml --device cpu --python ./absent --cases 1").exits(2);
+    assert_eq!(ran.err.matches("need Python with PyTorch, and ./absent does not start").count(), 1, "{}", ran.err);
+    let ran = project.run("fuzz sound.toml relu --device emu --cases 5 --max-memory 64KiB --json").exits(2);
+    assert_eq!(ran.json()["targets"][1]["cases"]["passed"], 5);
+    ran.says("a Python target needs a GPU, or `--device cpu`");
+    project.run("fuzz relu --device cpu").exits(2).says("`cpu` is for Python targets");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn an_interpreter_without_pytorch_is_named() {
+    let project = planted(&["sound"]);
+    project.write("shadow/torch.py", "raise ModuleNotFoundError(\"No module named 'torch'\")");
+    let mut command = project.command("check sound.toml --device cpu --python python3");
+    let ran: Ran = command.env("PYTHONPATH", project.path("shadow")).output().unwrap().into();
+    ran.exits(2).says("python3 says \"ModuleNotFoundError: No module named 'torch'\": `pip install torch`");
+}
+
+#[test]
+fn a_mistake_in_a_python_manifest_is_pointed_at() {
+    for (rest, place, why) in [
+        ("python = 'planted.py'", "2:10", "expected a file and a function"),
+        ("python = 'lost.py:f'", "2:10", "cannot read lost.py"),
+        ("python = 'planted.py:sound'\ncall = 'x'", "3:8", "give `python` or `call`, not both"),
+        ("call = 'x'\nsource = 'x.cu'", "3:10", "this key is for kernels"),
+        ("source = 'x.cu'\nseparable = ['rows']", "3:14", "this key needs `python` or `call`"),
+        ("call = 'x'\nbackward = ['x']", "3:13", "gradients need a reference"),
+        ("call = 'x'\ncpu = true\nbackward = ['y']", "4:13", "`y` is not an input of floats"),
+        ("call = 'x'\nseparable = ['row']", "3:14", "did you mean `rows`?"),
+        ("call = 'x'\nuses = ['bias']", "3:9", "unknown parameter or tensor `bias`"),
+    ] {
+        let project = planted(&[]);
+        project.write("m.toml", format!("op = 'softmax'\n{rest}"));
+        project.run("list m.toml").exits(2).says(&format!("m.toml:{place}")).says(why);
+    }
+}
