@@ -60,7 +60,7 @@ fn main() -> ExitCode {
             fs::write(&file, serde_json::to_vec(&outcome).unwrap()).unwrap();
             outcome
         });
-        eprintln!("{}/{} {}: {outcome}", index + 1, mutants.len(), mutant.id);
+        eprintln!("{}/{} {} (line {}): {outcome}", index + 1, mutants.len(), mutant.id, mutant.line + 1);
         results.push((mutant, outcome));
     }
     println!("Seed {seed}: {} mutants, at most {} cases for each.\n", mutants.len(), args.cases);

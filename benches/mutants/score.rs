@@ -36,6 +36,8 @@ impl fmt::Display for Outcome {
 pub struct Labels {
     pub seed: u64,
     equivalent: BTreeMap<String, String>,
+    /// Equivalent by the same definition, though they get a finding.
+    harmless: BTreeMap<String, String>,
     missed: BTreeMap<String, String>,
 }
 
@@ -52,7 +54,11 @@ impl Labels {
             Some((_, outcome)) => outcome.finding.as_ref().map(|kind| format!("{id} was found, as {kind}")),
             None => is_labelled_run.then(|| format!("{id} is not in the sample; has its kernel changed?")),
         };
-        self.equivalent.keys().chain(self.missed.keys()).filter_map(complaint).collect()
+        let is_found =
+            |id: &String| results.iter().any(|(mutant, outcome)| mutant.id == *id && outcome.finding.is_some());
+        let unfound =
+            self.harmless.keys().filter(|id| is_labelled_run && !is_found(id)).map(|id| format!("{id} was not found"));
+        self.equivalent.keys().chain(self.missed.keys()).filter_map(complaint).chain(unfound).collect()
     }
 
     pub fn is_equivalent(&self, mutant: &Mutant) -> bool {
@@ -60,7 +66,7 @@ impl Labels {
     }
 
     fn excuses(&self, (mutant, outcome): &Scored) -> bool {
-        outcome.finding.is_none() && self.is_equivalent(mutant)
+        self.harmless.contains_key(&mutant.id) || (outcome.finding.is_none() && self.is_equivalent(mutant))
     }
 }
 
