@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::lanes::{Lanes, lanes_of};
 use super::machine::{Machine, Path, Step, Stop, Wait, Warp};
 use super::page::{Bank, state};
-use super::program::{Barrier, Exchange, Op, Special};
+use super::program::{Barrier, Op, Special};
 use crate::device::Shortfall;
 use crate::verdict::{Failure, Kind};
 
@@ -203,14 +203,22 @@ impl Machine<'_> {
         }
     }
 
-    /// No lane can run. That is a finding, unless lanes wait for each other at two `__syncwarp`s.
+    /// No lane can run. That is a finding, unless lanes wait for each other at two instructions.
     fn break_deadlock(&mut self, warps: &mut [Warp]) -> Step {
-        let is_sync = |path: &Path| matches!(&self.program.code[path.pc].op, Op::Collective(c) if matches!(c.kind, Exchange::Sync));
+        let program = self.program;
+        let part = |path: &Path| {
+            if let Op::Collective(collective) = &program.code[path.pc].op {
+                Some((path.mask, collective))
+            } else {
+                None
+            }
+        };
         let mut stuck = None;
         for warp in warps.iter_mut() {
             let waiting: Vec<Path> =
                 warp.paths.iter().filter(|path| matches!(path.wait, Wait::Lanes(_))).copied().collect();
             let there = waiting.iter().fold(0, |there, path| there | path.mask);
+            let parts: Vec<_> = waiting.iter().filter_map(part).collect();
             match waiting.iter().find(|path| matches!(path.wait, Wait::Lanes(missing) if missing & !there != 0)) {
                 _ if waiting.is_empty() => {}
                 Some(path) => {
@@ -220,14 +228,14 @@ impl Machine<'_> {
                         "a warp-wide instruction names lanes in its mask that never reach it",
                     ))
                 }
-                None if waiting.iter().all(is_sync) => {
-                    self.note_warp_sync(warp, there);
+                None if parts.iter().all(|(_, other)| other.kind.meets(&parts[0].1.kind)) => {
+                    self.exchange_across(warp, &parts);
                     warp.release(1, |wait| matches!(wait, Wait::Lanes(_)));
                     return Ok(());
                 }
                 None => {
                     return Err(Stop::Unsupported(
-                        "lanes that meet in a shuffle or vote from different instructions".into(),
+                        "lanes that meet from different kinds of warp-wide instruction, or from two `redux`".into(),
                     ));
                 }
             }

@@ -3,7 +3,7 @@
 use super::lanes::{Lanes, lanes_of, mask_where};
 use super::machine::{Machine, Step, Warp};
 use super::page::{state, worst};
-use super::program::{Collective, Exchange, Reg, Shuffle, Vote};
+use super::program::{Collective, Exchange, OFFERED, Reg, Shuffle, Vote};
 use crate::verdict::{Failure, Kind};
 
 impl Vote {
@@ -41,7 +41,7 @@ fn shuffle_sources(mode: Shuffle, operands: &Lanes, controls: &Lanes) -> (Lanes,
 
 impl Warp {
     #[inline(always)]
-    fn shuffle(&mut self, mode: Shuffle, active: u32, [dst, flag]: [Reg; 2], [a, b, c]: [Reg; 3]) {
+    fn shuffle(&mut self, mode: Shuffle, [active, present]: [u32; 2], [dst, flag]: [Reg; 2], [a, b, c]: [Reg; 3]) {
         let (b_lanes, c_lanes) = (self.lanes(b), self.lanes(c));
         // Each arm gets a loop of its own.
         let (sources, within) = match mode {
@@ -52,7 +52,7 @@ impl Warp {
         };
         // PTX leaves an absent lane's value undefined. GPUs yield 0, and so does this.
         let mut offered = Lanes::default();
-        offered.blend(self.lanes(a), active);
+        offered.blend(self.lanes(a), present);
         let values = Lanes::from_fn(|lane| offered[sources[lane] as usize % 32]);
         if self.taint_of(a) | self.taint_of(b) == 0 {
             self.set_all(flag, active, &within, state::DEFINED);
@@ -60,7 +60,7 @@ impl Warp {
             return;
         }
         let states: [u8; 32] =
-            std::array::from_fn(|lane| if active >> lane & 1 == 1 { self.state_of(a, lane) } else { state::DEFINED });
+            std::array::from_fn(|lane| if present >> lane & 1 == 1 { self.state_of(a, lane) } else { state::DEFINED });
         for lane in lanes_of(active) {
             let of_choice = self.state_of(b, lane);
             self.set(flag, lane, within[lane], of_choice);
@@ -90,7 +90,7 @@ impl Machine<'_> {
     }
 
     #[inline(always)]
-    pub fn note_warp_sync(&mut self, warp: &Warp, lanes: u32) {
+    fn note_warp_sync(&mut self, warp: &Warp, lanes: u32) {
         let syncs = &mut self.order.warp_syncs[warp.first_thread..][..32];
         if lanes == u32::MAX { syncs.fill(self.time) } else { lanes_of(lanes).for_each(|lane| syncs[lane] = self.time) }
     }
@@ -98,22 +98,40 @@ impl Machine<'_> {
     #[inline(always)]
     pub fn exchange(&mut self, warp: &mut Warp, active: u32, collective: &Collective) {
         self.note_warp_sync(warp, active);
+        Self::take_part(warp, [active; 2], collective.src[0], collective);
+    }
+
+    /// One exchange between lanes that have come to it by different instructions.
+    pub fn exchange_across(&mut self, warp: &mut Warp, parts: &[(u32, &Collective)]) {
+        let present = parts.iter().fold(0, |all, (mask, _)| all | mask);
+        self.note_warp_sync(warp, present);
+        for &(mask, &Collective { src: [offered, ..], .. }) in parts {
+            lanes_of(mask)
+                .for_each(|lane| warp.set(OFFERED, lane, warp.lanes(offered)[lane], warp.state_of(offered, lane)));
+        }
+        parts.iter().for_each(|&(mask, collective)| Self::take_part(warp, [mask, present], OFFERED, collective));
+    }
+
+    /// The first of `lanes` are those that get a result, and the second all that offer a value.
+    #[inline(always)]
+    fn take_part(warp: &mut Warp, lanes: [u32; 2], offered: Reg, collective: &Collective) {
+        let [_, b, c] = collective.src;
         match collective.kind {
             Exchange::Sync => {}
-            Exchange::Shuffle(mode) => warp.shuffle(mode, active, collective.dst, collective.src),
-            _ => Self::poll(warp, active, collective),
+            Exchange::Shuffle(mode) => warp.shuffle(mode, lanes, collective.dst, [offered, b, c]),
+            _ => Self::poll(warp, lanes, offered, collective),
         }
     }
 
     /// The instructions whose result depends on every member.
-    fn poll(warp: &mut Warp, active: u32, collective: &Collective) {
-        let Collective { kind, members, dst, src } = collective;
-        let a = *warp.lanes(src[0]);
-        let states = warp.states_of(src[0]);
+    fn poll(warp: &mut Warp, [active, present]: [u32; 2], offered: Reg, collective: &Collective) {
+        let Collective { kind, members, dst, .. } = collective;
+        let a = *warp.lanes(offered);
+        let states = warp.states_of(offered);
         let members = members.map(|members| *warp.lanes(members));
         let (yes, is_tainted) = (a.mask(), states != [state::DEFINED; 32]);
         for lane in lanes_of(active) {
-            let group = members.map_or(active, |members| members[lane] as u32 & active);
+            let group = members.map_or(present, |members| members[lane] as u32 & present);
             let tainted = if is_tainted { group } else { 0 };
             let of_group = || lanes_of(tainted).fold(state::DEFINED, |all, other| worst(&[all, states[other]]));
             let (value, flag, state) = match kind {

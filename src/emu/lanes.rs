@@ -2,6 +2,8 @@
 
 use std::ops::{Deref, DerefMut};
 
+use multiversion::multiversion;
+
 /// One register across a warp. Each instruction reads only as many low bits as its type has.
 #[derive(Clone, Copy, Default, PartialEq, Hash)]
 #[repr(align(64))]
@@ -88,56 +90,16 @@ pub fn lanes_of(mut mask: u32) -> impl Iterator<Item = usize> {
 }
 
 /// Runs `work` with AVX2 if this CPU has it. That reaches only the code that is inlined into `work`.
-#[inline(always)]
-pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    if avx2::is_present() {
-        // SAFETY: the CPU has the features that the function is compiled for.
-        #[allow(unsafe_code)]
-        return unsafe { avx2::run(work) };
-    }
+#[multiversion(targets("x86_64+avx2+fma+bmi1+bmi2"), attrs(inline(never)))]
+pub fn vectorised<R, F: FnOnce() -> R>(work: F) -> R {
     work()
 }
 
 /// From four operands and the mask of the lanes that matter to a result.
 pub type Alu = Box<dyn Fn(&mut Lanes, [&Lanes; 4], u32) + Send + Sync>;
 
-/// As [`vectorised`], but the choice is made once.
-pub fn vectorised_alu(compute: impl Fn(&mut Lanes, [&Lanes; 4], u32) + Send + Sync + 'static) -> Alu {
-    #[cfg(target_arch = "x86_64")]
-    if avx2::is_present() {
-        // SAFETY: the CPU has the features that the function and its closure are compiled for.
-        #[allow(unsafe_code)]
-        return unsafe { avx2::boxed(compute) };
-    }
-    Box::new(compute)
-}
-
-#[cfg(target_arch = "x86_64")]
-mod avx2 {
-    use std::sync::LazyLock;
-
-    use super::{Alu, Lanes};
-
-    #[inline(always)]
-    pub fn is_present() -> bool {
-        static PRESENT: LazyLock<bool> = LazyLock::new(|| {
-            is_x86_feature_detected!("avx2")
-                && is_x86_feature_detected!("fma")
-                && is_x86_feature_detected!("bmi1")
-                && is_x86_feature_detected!("bmi2")
-        });
-        *PRESENT
-    }
-
-    #[target_feature(enable = "avx2,fma,bmi1,bmi2")]
-    #[inline(never)]
-    pub fn run<R>(work: impl FnOnce() -> R) -> R {
-        work()
-    }
-
-    #[target_feature(enable = "avx2,fma,bmi1,bmi2")]
-    pub fn boxed(compute: impl Fn(&mut Lanes, [&Lanes; 4], u32) + Send + Sync + 'static) -> Alu {
-        Box::new(move |out, operands, active| compute(out, operands, active))
-    }
+/// As [`vectorised`], but the choice is made once: a closure has the features of its function.
+#[multiversion(targets("x86_64+avx2+fma+bmi1+bmi2"))]
+pub fn vectorised_alu<F: Fn(&mut Lanes, [&Lanes; 4], u32) + Send + Sync + 'static>(compute: F) -> Alu {
+    Box::new(move |out, operands, active| compute(out, operands, active))
 }

@@ -4,6 +4,8 @@ use super::lanes::Alu;
 
 /// A register of the warp. Constants have registers too, which nothing writes.
 pub type Reg = u32;
+/// Where lanes that meet from different instructions put what they offer each other.
+pub const OFFERED: Reg = 0;
 
 /// Generic addresses carry their space in their top byte.
 pub const SHARED_WINDOW: u64 = 0x71 << 56;
@@ -213,6 +215,21 @@ pub enum Exchange {
     },
     Reduce(Update),
     Elect,
+}
+
+impl Exchange {
+    /// Whether lanes at the two are known to take part in one exchange.
+    pub fn meets(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Sync, Self::Sync) | (Self::Elect, Self::Elect) => true,
+            (Self::Shuffle(ours), Self::Shuffle(theirs)) => ours == theirs,
+            (Self::Vote(ours), Self::Vote(theirs)) => ours == theirs,
+            (Self::Match { all, mask }, Self::Match { all: their_all, mask: their_mask }) => {
+                (all, mask) == (their_all, their_mask)
+            }
+            _ => false,
+        }
+    }
 }
 
 impl Op {

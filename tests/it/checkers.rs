@@ -232,3 +232,15 @@ fn a_sampled_grid_that_provably_stops_short_leaves_the_output_unwritten() {
     project.write("own.ptx", looping);
     check((1 << 28) + 1234567).exits(0).says("sample");
 }
+
+#[test]
+fn lanes_meet_from_different_instructions() {
+    // Odd and even lanes swap values of their own, and trap unless they get the other's.
+    let project = with_ptx(
+        "and.b32 r, t, 1; setp.eq.u32 p, r, 0; @p bra EVEN;
+        add.u32 s, t, 100; shfl.sync.bfly.b32 r, s, 1, 31, -1; add.u32 r, r, 1; bra BOTH;
+        EVEN: shfl.sync.bfly.b32 r, t, 1, 31, -1; sub.u32 r, r, 101;
+        BOTH: setp.ne.u32 p, r, t; @p trap;",
+    );
+    project.run("check kernel.toml --device emu --set n=1").exits(0);
+}

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::alu::{self, Mods, lanewise};
 use super::lanes::Alu;
-use super::program::{Flow, Global, Growth, Inst, Op, PARAMS, Program, Reg};
+use super::program::{Flow, Global, Growth, Inst, OFFERED, Op, PARAMS, Program, Reg};
 use crate::ptx::{Function, Instruction, Module, Operand, type_size};
 
 /// Inlining can multiply code without end. Calls past these limits are unsupported.
@@ -22,11 +22,11 @@ const GROWTH: usize = 256;
 const MAX_CALL_DEPTH: usize = 64;
 
 /// The constant 0, which also stands for an absent operand.
-const ZERO: Reg = 10;
+const ZERO: Reg = 11;
 /// Where unwanted results go, the carry flag, and the first of each instruction's temporaries.
-const DISCARD: Reg = 0;
-const CARRY: Reg = 1;
-const TEMPORARIES: std::ops::Range<Reg> = 2..10;
+const DISCARD: Reg = OFFERED + 1;
+const CARRY: Reg = 2;
+const TEMPORARIES: std::ops::Range<Reg> = 3..ZERO;
 
 struct Decoder<'a> {
     module: &'a Module,
