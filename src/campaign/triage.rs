@@ -79,8 +79,11 @@ impl<'a, 'b> Triage<'a, 'b> {
                 Ok(saved) => return Ok(Some(saved)),
             }
         }
-        self.oracle.refresh();
-        let Some((guards, symptom)) = self.confirm(&case, effort)? else {
+        // A stock op keeps nothing from case to case, and a new process would load all its kernels again.
+        if !(self.target.is_python() && self.target.bundle.path.is_none()) {
+            self.oracle.refresh();
+        }
+        let Some((guards, symptom)) = self.confirm(&case, failure.kind, effort)? else {
             let (finding, runs) = match failure.kind {
                 _ if self.oracle.backend.is_interrupted() => (failure, 1),
                 Kind::Hang => return Ok(None),
@@ -168,10 +171,11 @@ impl<'a, 'b> Triage<'a, 'b> {
     }
 
     /// Makes the failure happen again, against the sink if it can.
-    fn confirm(&mut self, case: &Case, effort: Effort) -> Result<Option<(Guards, Failure)>> {
-        let is_gpu = self.oracle.backend.is_gpu();
+    fn confirm(&mut self, case: &Case, kind: Kind, effort: Effort) -> Result<Option<(Guards, Failure)>> {
+        // For a Python target a sink doubles the memory to map, so only stray accesses get one.
+        let has_sink = self.oracle.backend.is_gpu() && (!self.target.is_python() || kind == Kind::OutOfBounds);
         for run in 0..RUNS {
-            let guards = if is_gpu && run % 2 == 0 { Guards::Sink } else { Guards::Unmapped };
+            let guards = if has_sink && run % 2 == 0 { Guards::Sink } else { Guards::Unmapped };
             self.effort = if run < 2 { Effort::Quick } else { effort };
             if let Verdict::Fail(failure) = self.check(case, guards)?.verdict {
                 return Ok(Some((guards, *failure)));

@@ -35,6 +35,8 @@ const SMALL_TIME: Duration = Duration::from_secs(10);
 const THOROUGH_TIME: Duration = Duration::from_secs(120);
 /// A fork that keeps being killed is out of memory, where a single death is somebody's `kill`.
 const ATTEMPTS: usize = 3;
+/// What cuBLAS and cuDNN keep for themselves does not count against a case.
+const LIBRARY_MEMORY: u64 = 256 << 20;
 /// Outputs up to this size come back with the reply, which saves a round trip.
 const INLINE_BYTES: u64 = 1 << 18;
 
@@ -148,13 +150,13 @@ impl<'a> Runner<'a> {
         let manifest = self.target.manifest();
         let is_short = |index: usize| plan.buffers[index].tensor.layout.numel() * 8 <= INLINE_BYTES;
         let sent = wire::outputs(self.target).filter(|&index| manifest.rules[index] != Rule::Ignore && is_short(index));
-        let mut data = Vec::new();
+        let (mut data, limit) = (Vec::new(), self.max_memory.saturating_add(LIBRARY_MEMORY));
         let request = wire::Run {
             target: number,
             sizes: &self.sizes,
             send: sent.collect(),
             record: self.allocations.is_some(),
-            ..wire::Run::new(self.target, plan, guards, self.max_memory, self.host.is_gpu(), &mut data)
+            ..wire::Run::new(self.target, plan, guards, limit, self.host.is_gpu(), &mut data)
         };
         let (sent, timeout) = (request.send.clone(), self.timeout(plan, effort));
         let mut ending = Ending { target: self.target, plan, backward: false };

@@ -57,13 +57,8 @@ class Target:
             scope[name] = scope[name].detach().requires_grad_()
         return scope | dict(zip(self.spec["sizes"], sizes)) | dict(zip(self.firsts, firsts)) | more
 
-    def forward(self, code: Code, scope: Json) -> list[Tensor]:
-        outputs = []
-        for name, output in zip(self.returned, split(code(scope), self.returned)):
-            if not isinstance(output, Tensor):
-                raise MisuseError(f"it returned {output!r:.60} for `{name}`, which is no tensor")
-            outputs.append(output)
-        return outputs
+    def forward(self, code: Code, scope: Json) -> list[Any]:
+        return split(code(scope), self.returned)
 
     def backward(self, outputs: list[Tensor], scope: Json) -> list[Tensor]:
         pairs = [(y, scope[f"grad_{name}"]) for name, y in zip(self.returned, outputs) if y.requires_grad]
@@ -127,9 +122,11 @@ class Runner:
             send(self.connection, {"started": {"backward": True}})
             return self.keep(outputs + target.backward(outputs, scope), request["outputs"])
 
-    def keep(self, outputs: list[Tensor], specs: list[Any]) -> tuple[int, str] | None:
+    def keep(self, outputs: list[Any], specs: list[Any]) -> tuple[int, str] | None:
         self.memory.flush()
         for index, output, (dtype, shape) in zip(self.target.outputs, outputs, specs):
+            if not isinstance(output, Tensor):
+                return index, printable(f"{output!r:.60}")
             self.tensors[index] = output.detach()
             if output.dtype != DTYPES[dtype] or list(output.shape) != shape:
                 named = next((name for name, own in DTYPES.items() if own == output.dtype), output.dtype)

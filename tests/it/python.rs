@@ -118,7 +118,7 @@ fn survives_mistakes(device: &str) {
     assert_eq!(entry(&document, "sound")["cases"]["skipped"], 0);
     (ran.exits(2).says("broken.py:2:1").says("No module named 'no_such_module'"))
         .says("return x.sofmax(1)")
-        .says("it returned None for `y`, which is no tensor")
+        .says("`y` is None, and the op gives")
         .says("it raised SystemExit: 3")
         .says("its file has no function `absent`");
 }

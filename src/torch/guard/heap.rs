@@ -8,7 +8,7 @@ use crate::slots::{Slot, Slots, TILE};
 
 /// What PyTorch's own allocator guarantees, and its kernels rely on.
 const ALIGN: u64 = 512;
-/// Address space runs out beyond this many, so the rest go unguarded.
+/// Each takes a granule and a scan, so a model's thousands of tensors cannot all have guards.
 const MAX_GUARDED: usize = 256;
 /// Freed buffers wait for one synchronisation together.
 const MAX_FREED: usize = 24;

@@ -3,6 +3,9 @@
 //! ```text
 //! | 16 GiB of guard | head | tiles, if the buffer is large | 32 GiB of guard |
 //! ```
+//!
+//! Mapping takes a lock that every process on the GPU needs, so a sink covers only as much of each
+//! guard as the buffer is long. That is as far as a wrapped offset into the buffer reaches.
 
 use crate::driver::{Context, Cuda, Physical};
 
@@ -21,6 +24,8 @@ pub struct Slot {
     guard: Option<Physical>,
     /// How many places after the head hold a tile or the sink.
     covered: usize,
+    /// How many before it hold the sink.
+    covered_before: usize,
 }
 
 impl Slot {
@@ -44,8 +49,12 @@ impl Slot {
     fn grow(&mut self, context: Context, more: Vec<Physical>) -> Cuda {
         self.replace(context, self.tiles.len(), self.tiles.len() + more.len(), &more)?;
         self.tiles.extend(more);
-        let missing = (self.tiles.len() + (GUARD_AFTER / TILE) as usize).saturating_sub(self.covered);
-        self.replace(context, self.covered, self.covered, &repeated(self.guard, missing))
+        let reach = |guard: u64| (self.tiles.len() + 1).min((guard / TILE) as usize);
+        let (before, after) = (reach(GUARD_BEFORE), self.tiles.len() + reach(GUARD_AFTER));
+        let missing = repeated(self.guard, before.saturating_sub(self.covered_before));
+        context.map(self.start - before as u64 * TILE, TILE, &missing)?;
+        self.covered_before += missing.len();
+        self.replace(context, self.covered, self.covered, &repeated(self.guard, after.saturating_sub(self.covered)))
     }
 
     fn shrink(&mut self, context: Context, keep: usize) -> Cuda<Vec<Physical>> {
@@ -127,8 +136,7 @@ impl Slots {
         let (context, memory) = (self.context, self.context.create(head)?);
         let room = if head == HEADS[0] { self.capacity } else { 0 };
         let first = context.reserve(GUARD_BEFORE + head + room + GUARD_AFTER)?;
-        context.map(first, TILE, &repeated(guard, (GUARD_BEFORE / TILE) as usize))?;
         context.map(first + GUARD_BEFORE, head, &[memory])?;
-        Ok(Slot { start: first + GUARD_BEFORE, head, tiles: Vec::new(), guard, covered: 0 })
+        Ok(Slot { start: first + GUARD_BEFORE, head, tiles: Vec::new(), guard, covered: 0, covered_before: 0 })
     }
 }
