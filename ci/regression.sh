@@ -13,9 +13,14 @@ common=(--device "${DEVICE:-auto}" --corpus "$corpus")
 
 parts=$(mktemp -d)
 trap 'rm -rf "$parts"' EXIT
-[ ! -d "$corpus" ] || "$warpfuzz" replay "${common[@]}" --report "$parts/replay"
-"$warpfuzz" fuzz "${common[@]}" --report "$parts/fuzz" --seed "${SEED:-1}" --cases "${CASES:-200}" "$@"
-status=$?
-# Bad usage, or a crash, leaves nothing to merge.
-[ -f "$parts/fuzz/report.json" ] || exit $((status == 2 ? 2 : 3))
+part() {
+    local name=$1 status
+    shift
+    "$warpfuzz" "$name" "${common[@]}" --report "$parts/$name" "$@"
+    status=$?
+    # Bad usage, or a crash, leaves nothing to merge.
+    [ -f "$parts/$name/report.json" ] || exit $((status == 2 ? 2 : 3))
+}
+[ ! -d "$corpus" ] || part replay
+part fuzz --seed "${SEED:-1}" --cases "${CASES:-200}" "$@"
 "$warpfuzz" merge "$parts"/* --corpus "$corpus" --report "$report" | tail -n 1

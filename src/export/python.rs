@@ -146,7 +146,9 @@ impl Script<'_> {
 
     fn call(&self, code: &Code) -> String {
         let function = match code {
-            Code::Expression(text) => return text.get_ref().split_whitespace().collect::<Vec<_>>().join(" "),
+            // A comment would swallow whatever followed it on one line.
+            Code::Expression(text) if text.get_ref().contains('#') => return format!("({text}\n)"),
+            Code::Expression(_) => return code.to_string(),
             Code::Function(function) => function,
         };
         let (inputs, offered) = (self.names(Role::Input, true), self.offered(&self.sizes, &[]));
@@ -175,7 +177,7 @@ impl Script<'_> {
     fn function(&self) -> Vec<String> {
         let mut call = self.call(&self.callable.code);
         if let Some(on_cpu) = self.callable.cpu.as_ref().map(|cpu| self.call(cpu)).filter(|on_cpu| *on_cpu != call) {
-            call = format!("{on_cpu} if reference else {call}");
+            call = format!("({on_cpu}) if reference else ({call})");
         }
         let context = self.callable.context.as_ref().map(|context| self.call(&Code::Expression(context.clone())));
         let used = format!("{call} {}", context.as_deref().unwrap_or(""));

@@ -8,6 +8,7 @@ use ndarray::{ArrayD, ArrayViewD, Dimension};
 
 use crate::case::Case;
 use crate::error::{Error, Result};
+use crate::manifest::Rule;
 use crate::op::{Role, Sizes, TensorDecl};
 use crate::space::Refusal;
 use crate::target::Target;
@@ -80,11 +81,20 @@ pub(super) fn judge(reference: Reference, target: &Target, case: &Case, seen: &O
             // What overflows the output's type may come out as anything.
             !is_near && dtype.decode(dtype.encode(due)).is_finite()
         };
-        let rounding = |at: usize| finite(expected[at]) * dtype.roundoff() + dtype.underflow();
+        let rule = target.manifest().rules[schema.tensor_index(&decl.name).unwrap_or_default()];
+        let rounding = |at: usize| {
+            let (due, rounded) = (expected[at], dtype.decode(dtype.encode(expected[at])));
+            match rule {
+                Rule::Exact => finite(due - rounded),
+                Rule::Looser(extra) => finite(due) * (dtype.roundoff() + extra.rtol) + dtype.underflow() + extra.atol,
+                Rule::Bound | Rule::Ignore => finite(due) * dtype.roundoff() + dtype.underflow(),
+            }
+        };
         if !(0..bits.len()).any(|at| is_wrong(at, rounding(at))) {
             continue;
         }
-        let (unit, scales) = (unit(target, case, &sizes, decl)?, trial.scales(output, &expected));
+        let unit = if rule == Rule::Exact { 0.0 } else { unit(target, case, &sizes, decl)? };
+        let scales = trial.scales(output, &expected);
         let bound = |at: usize| rounding(at) + unit * scales[at];
         if let Some(at) = (0..bits.len()).find(|&at| is_wrong(at, bound(at))) {
             let index = &crate::tensor::unravel(at as u64, &shapes[output])[..shapes[output].len()];
@@ -105,7 +115,7 @@ fn unit(target: &Target, case: &Case, sizes: &Sizes, decl: &TensorDecl) -> Resul
     let largest =
         case.tensors.values().filter(|tensor| tensor.fill.is_some()).map(|tensor| tensor.layout.numel()).max();
     let terms = decl.terms.as_ref().map_or(Ok(largest.unwrap_or(0).into()), |terms| terms.int(&sizes.0))?;
-    let in_sums = (terms as f64 + FUNCTION_ROUNDINGS) * target.manifest().accumulator(case.dtype).roundoff();
+    let in_sums = (terms as f64 + FUNCTION_ROUNDINGS) * target.manifest().precision(case.dtype).overall();
     Ok(if dtype.is_float() { in_sums + 4.0 * dtype.roundoff() } else { 0.0 })
 }
 

@@ -1,5 +1,7 @@
 //! The keys of a Python target: what to call, its backward pass, and its reference on the CPU.
 
+use std::fmt;
+
 use serde::Deserialize;
 
 use super::{Manifest, Rule, Text};
@@ -35,6 +37,15 @@ impl Code {
         match self {
             Self::Function(function) => function.span.clone(),
             Self::Expression(text) => text.span(),
+        }
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Function(PythonFunction { file, name, .. }) => write!(f, "{file}:{name}"),
+            Self::Expression(text) => f.write_str(&text.get_ref().lines().map(str::trim).collect::<Vec<_>>().join(" ")),
         }
     }
 }

@@ -63,6 +63,10 @@ pub fn list_one(target: &Target) -> (String, Value) {
         let default = if var.optional { format!("; {} by default", var.default) } else { String::new() };
         add("param", format!("{} from {} to {}{default}", var.name, var.min, var.max));
     }
+    if let Some(callable) = &manifest.callable {
+        add("calls", callable.code.to_string());
+        callable.context.iter().for_each(|context| add("within", context.to_string()));
+    }
     schema.lets().for_each(|(name, formula)| add("let", format!("{name} = {formula}")));
     for (index, tensor) in schema.tensors.iter().enumerate() {
         let dtype = tensor.dtype.map_or_else(|| joined(&promise.dtypes).replace(", ", "|"), |dtype| dtype.to_string());

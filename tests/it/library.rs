@@ -49,6 +49,22 @@ fn a_reference_on_a_gpu() {
 }
 
 #[test]
+fn a_reference_in_rust_follows_the_manifest_s_rules() {
+    let project = Project::new();
+    let example = |file: &str| std::fs::read_to_string(repository(&format!("examples/library/{file}"))).unwrap();
+    project.write("row_norm.ptx", example("row_norm.ptx"));
+    let passes = |rule: &str, reference: fn(&Inputs) -> Vec<ArrayD<f64>>| {
+        project.write("m.toml", format!("compare.y = {rule}\n{}", example("row_norm.toml")));
+        let config = Config::new(&[project.path("m.toml").to_str().unwrap()]).device("emu").max_memory(1 << 16);
+        let result = config.corpus(project.path("corpus")).reference(reference).open().unwrap().fuzz(100, 1);
+        assert!(result.as_ref().err().is_none_or(warpfuzz::Error::is_finding), "{result:?}");
+        result.is_ok()
+    };
+    assert!(passes("{ rtol = 2e-3 }", wrong_past_40_columns) && !passes("{ rtol = 1e-4 }", wrong_past_40_columns));
+    assert!(passes("'bound'", right) && !passes("'exact'", right));
+}
+
+#[test]
 fn check_saves_nothing_and_fuzz_one_saves_each_symptom_until_it_is_marked() {
     let project = Project::new();
     let config = Config::new(&["known-bugs/farthest-points-batch2"]).device("emu").corpus(project.path("corpus"));
