@@ -165,6 +165,13 @@ impl Formula {
         slots
     }
 
+    /// If it names no slot but `slot`, the same formula over an environment of that one value.
+    pub fn of_one(&self, slot: usize) -> Option<Self> {
+        let mut own = self.slots().iter().all(|&named| named == slot).then(|| self.clone())?;
+        own.expr.renumber(0);
+        Some(own)
+    }
+
     /// The whole numbers that it names, `1 << 20` among them.
     pub fn constants(&self) -> Vec<i128> {
         let mut constants = Vec::new();
@@ -184,6 +191,16 @@ impl Expr {
             Self::Cast(_, inner) | Self::Unary(_, inner) => std::slice::from_ref(inner),
             Self::Binary(_, sides) => &sides[..],
             Self::Choice(parts) => &parts[..],
+        }
+    }
+
+    fn renumber(&mut self, to: usize) {
+        match self {
+            Self::Literal(_) => {}
+            Self::Slot(slot) => *slot = to,
+            Self::Cast(_, inner) | Self::Unary(_, inner) => inner.renumber(to),
+            Self::Binary(_, sides) => sides.iter_mut().for_each(|side| side.renumber(to)),
+            Self::Choice(parts) => parts.iter_mut().for_each(|part| part.renumber(to)),
         }
     }
 

@@ -22,6 +22,7 @@ pub struct Space {
     pub manifest: Manifest,
     /// Small valid values of the variables, for each promised dtype.
     bases: Vec<Vec<i64>>,
+    rules: walk::Rules,
     pub quantities: Vec<Quantity>,
     /// The launches' block sizes, where they vary. They steer the generator and explain nothing.
     pub blocks: Vec<Quantity>,
@@ -65,7 +66,8 @@ impl Space {
         constants.sort_unstable();
         constants.dedup();
         let (quantities, blocks) = (quantity::all(&manifest)?, quantity::blocks(&manifest));
-        let mut space = Self { quantities, blocks, manifest, bases: Vec::new(), constants, values };
+        let mut space =
+            Self { quantities, blocks, rules: walk::Rules::of(schema), manifest, bases: Vec::new(), constants, values };
         let bases = space.manifest.promise.dtypes.iter().map(|&dtype| walk::find_base(&space, dtype));
         space.bases = bases.collect::<Result<_>>()?;
         Ok(space)

@@ -4,7 +4,8 @@
 
 use super::{Quantity, Space};
 use crate::error::{Error, Result};
-use crate::op::{Invalid, Sizes};
+use crate::formula::Formula;
+use crate::op::{Invalid, Schema, Sizes};
 use crate::tensor::{DType, mix};
 
 pub struct Walk<'a> {
@@ -15,16 +16,43 @@ pub struct Walk<'a> {
     max_work: u64,
     /// The limit on bytes may be met by [`Space::leanest`] layouts.
     pub lean: bool,
+    broken: Option<Error>,
+}
+
+/// What a walk needs to know of the constraints.
+#[derive(Debug)]
+pub(super) struct Rules {
     /// What a constraint may want a variable to be a multiple of.
     moduli: Vec<i64>,
-    broken: Option<Error>,
+    /// For each variable, the constraints that name it alone. They refuse most of what a walk
+    /// tries, and need no shape to be measured.
+    own: Vec<Vec<Formula>>,
+    /// For each constraint, the variables that it depends on, as a bit set.
+    involved: Vec<u64>,
+}
+
+impl Rules {
+    pub fn of(schema: &Schema) -> Self {
+        let constants = schema.requires.iter().flat_map(|rule| rule.constants());
+        let mut moduli: Vec<i64> = constants.filter(|c| (2..1 << 40).contains(c)).map(|c| c as i64).collect();
+        moduli.sort_unstable();
+        moduli.dedup();
+        let own = |var| schema.requires.iter().filter_map(|rule| rule.of_one(var)).collect();
+        let involved = schema.requires.iter().map(|rule| schema.depends_on(rule)).collect();
+        Self { moduli, involved, own: (0..schema.vars.len()).map(own).collect() }
+    }
+
+    fn refuse(&self, var: usize, value: i64) -> bool {
+        self.own[var].iter().any(|rule| matches!(rule.holds(&[value.into()]), Ok(false)))
+    }
 }
 
 #[derive(PartialEq)]
 enum Standing {
     Fine,
     TooLarge,
-    Invalid,
+    /// With the variables that might mend it, as a bit set.
+    Invalid(u64),
 }
 
 impl<'a> Walk<'a> {
@@ -40,16 +68,7 @@ impl<'a> Walk<'a> {
 
     /// A walk from the valid point `vars`, with no limits.
     pub fn from(space: &'a Space, dtype: DType, vars: Vec<i64>) -> Self {
-        Self {
-            space,
-            dtype,
-            vars,
-            max_bytes: u64::MAX,
-            max_work: u64::MAX,
-            lean: false,
-            moduli: moduli(space),
-            broken: None,
-        }
+        Self { space, dtype, vars, max_bytes: u64::MAX, max_work: u64::MAX, lean: false, broken: None }
     }
 
     /// The variables, unless a formula failed on the way.
@@ -68,9 +87,14 @@ impl<'a> Walk<'a> {
 
     /// Takes the values if they are valid and within the limits.
     fn take(&mut self, changes: &[(usize, i64)]) -> Standing {
+        let schema = self.space.schema();
+        if changes.iter().any(|&(var, value)| !(schema.vars[var].min..=schema.vars[var].max).contains(&value)) {
+            return Standing::TooLarge;
+        } else if changes.iter().any(|&(var, value)| self.space.rules.refuse(var, value)) {
+            return Standing::Invalid(0);
+        }
         let mut vars = self.vars.clone();
         changes.iter().for_each(|&(var, value)| vars[var] = value);
-        let schema = self.space.schema();
         let measured = self.space.sizes(&vars, self.dtype, &[]);
         match measured.and_then(|sizes| Ok((self.bytes(&vars, &sizes), schema.work(&sizes).map_err(Invalid::Broken)?)))
         {
@@ -81,30 +105,32 @@ impl<'a> Walk<'a> {
             Ok(_) | Err(Invalid::Shape(_) | Invalid::Range(_)) => Standing::TooLarge,
             Err(Invalid::Broken(error)) => {
                 self.broken.get_or_insert(error);
-                Standing::Invalid
+                Standing::Invalid(u64::MAX)
             }
-            Err(_) => Standing::Invalid,
+            Err(Invalid::Unmet(rule)) => Standing::Invalid(self.space.rules.involved[rule]),
+            Err(Invalid::Domain(_)) => Standing::Invalid(u64::MAX),
         }
     }
 
     /// Takes `wanted` or a round number near it, moving a second variable if they are tied.
     fn take_near(&mut self, var: usize, wanted: i64, with_partner: bool) -> bool {
-        match self.take(&[(var, wanted)]) {
+        let menders = match self.take(&[(var, wanted)]) {
             Standing::Fine => return true,
             Standing::TooLarge => return false,
-            Standing::Invalid => {}
-        }
-        let current = self.vars[var];
-        let mut near = roundings(wanted, &self.moduli);
-        near.retain(|&value| value.abs_diff(wanted) < current.abs_diff(wanted));
+            Standing::Invalid(menders) => menders,
+        };
+        let (current, rules) = (self.vars[var], &self.space.rules);
+        let is_worth_trying =
+            |&value: &i64| value.abs_diff(wanted) < current.abs_diff(wanted) && !rules.refuse(var, value);
+        let near = roundings(wanted, &rules.moduli, is_worth_trying);
         if near.into_iter().any(|value| self.take(&[(var, value)]) == Standing::Fine) {
             return true;
         }
-        let partners = (0..self.vars.len()).filter(|&other| with_partner && other != var);
+        let partners = (0..self.vars.len()).filter(|&other| with_partner && other != var && menders >> other & 1 == 1);
         partners.into_iter().any(|other| {
             let theirs = self.vars[other];
             let scaled = (theirs.saturating_mul(wanted)).checked_div(current).unwrap_or(wanted);
-            let mut values = [wanted, scaled, theirs + wanted - current].into_iter();
+            let mut values = [wanted, scaled, theirs + wanted - current].into_iter().filter(|&value| value != theirs);
             values.any(|value| self.take(&[(var, wanted), (other, value)]) == Standing::Fine)
         })
     }
@@ -163,19 +189,11 @@ impl<'a> Walk<'a> {
     }
 }
 
-fn moduli(space: &Space) -> Vec<i64> {
-    let constants = space.schema().requires.iter().flat_map(|rule| rule.constants());
-    let mut moduli: Vec<i64> = constants.filter(|c| (2..1 << 40).contains(c)).map(|c| c as i64).collect();
-    moduli.sort_unstable();
-    moduli.dedup();
-    moduli
-}
-
 /// Values near `wanted` that constraints tend to like, nearest first.
-fn roundings(wanted: i64, moduli: &[i64]) -> Vec<i64> {
+fn roundings(wanted: i64, moduli: &[i64], keep: impl Fn(&i64) -> bool) -> Vec<i64> {
     let power = 1 << wanted.max(1).ilog2();
     let multiples = moduli.iter().flat_map(|m| [wanted / m * m, (wanted / m + 1) * m]);
-    let mut near: Vec<i64> = multiples.chain([wanted - 1, wanted + 1, power, 2 * power]).collect();
+    let mut near: Vec<i64> = multiples.chain([wanted - 1, wanted + 1, power, 2 * power]).filter(keep).collect();
     near.sort_by_key(|value| (value.abs_diff(wanted), *value));
     near.dedup();
     near
@@ -187,7 +205,7 @@ pub(super) fn find_base(space: &Space, dtype: DType) -> Result<Vec<i64>> {
     let schema = space.schema();
     let defaults: Vec<i64> = schema.vars.iter().map(|var| var.default.min(var.max).max(var.min)).collect();
     let mut pool = vec![1, 2, 3, 4, 8, 0];
-    pool.extend(moduli(space).into_iter().flat_map(|m| [m, m + 1, m - 1]));
+    pool.extend(space.rules.moduli.iter().flat_map(|&m| [m, m + 1, m - 1]));
     let (mut vars, mut unmet) = (defaults.clone(), vec![0u64; schema.requires.len()]);
     for step in 0..STEPS {
         let involved = match space.sizes(&vars, dtype, &[]) {
@@ -195,7 +213,7 @@ pub(super) fn find_base(space: &Space, dtype: DType) -> Result<Vec<i64>> {
             Err(Invalid::Broken(error)) => return Err(error),
             Err(Invalid::Unmet(rule)) => {
                 unmet[rule] += 1;
-                schema.depends_on(&schema.requires[rule])
+                space.rules.involved[rule]
             }
             Err(_) => u64::MAX,
         };
