@@ -7,7 +7,7 @@ use crate::tensor::Tensor;
 
 pub fn map(window: &Window, x: &Tensor, function: impl Fn(f64) -> Expected) -> Array1<Expected> {
     if x.layout.is_row_major() {
-        return x.stored(0, 1, window.range.clone()).mapv(function);
+        return x.stored(0, 1, window.range.clone()).into_iter().map(function).collect();
     }
     window.by_line(|outer, range| x.line(outer, range).mapv(&function))
 }

@@ -1,6 +1,6 @@
 //! The softmax of a row, with bounds that admit online and two-pass algorithms in any order.
 
-use ndarray::{Array1, Zip};
+use ndarray::{Array1, aview1};
 use rayon::prelude::*;
 
 use crate::op::{Expected, Inputs};
@@ -19,14 +19,17 @@ impl Softmax {
     /// `inherited` is the error that the kernel's score at a position has already.
     pub fn of(inputs: &Inputs, scores: &Array1<f64>, inherited: impl Fn(usize) -> f64) -> Self {
         let (u, function) = (inputs.roundoff, inputs.precision.function());
-        let peak = scores.fold(f64::NEG_INFINITY, |peak, &score| peak.max(score));
-        let mut exps = scores.to_vec();
-        exps.par_iter_mut().with_min_len(1 << 15).for_each(|score| *score = (*score - peak).exp());
-        let exps = Array1::from(exps);
-        let sum = exps.sum();
+        let scores = scores.as_slice().expect("a line is contiguous");
+        let peak = scores.iter().fold(f64::NEG_INFINITY, |peak, &score| peak.max(score));
+        let exp = |score: &f64| (score - peak).exp();
+        let exps: Vec<f64> = if scores.len() < 1 << 16 {
+            scores.iter().map(exp).collect()
+        } else {
+            scores.par_iter().map(exp).collect()
+        };
 
         // How much too large an exponential may be. It amplifies the roundings of its argument.
-        let excess = Zip::indexed(scores).and(&exps).map_collect(|at, &score, &exp| {
+        let excess = scores.iter().zip(&exps).enumerate().map(|(at, (&score, &exp))| {
             let slack = inherited(at) + 4.0 * u * (score.abs() + peak.abs()) + function;
             match slack {
                 _ if score.is_infinite() => 0.0,
@@ -34,11 +37,14 @@ impl Softmax {
                 _ => (score - peak + slack).exp() - exp,
             }
         });
+        let excess: Vec<f64> = excess.collect();
+        let sum = aview1(&exps).sum();
         // An online softmax may also rescale the sum, by another exponential, at every term.
-        let log_error = (excess.sum() / sum).ln_1p() + 6.0 * scores.len() as f64 * u + function;
+        let log_error = (aview1(&excess).sum() / sum).ln_1p() + 6.0 * scores.len() as f64 * u + function;
         let growth = log_error.exp_m1();
-        let errors = Zip::from(&exps).and(&excess).map_collect(|exp, excess| (excess + (exp + excess) * growth) / sum);
-        Self { weights: exps / sum, errors: errors + inputs.tiny, peak, log_sum: sum.ln(), log_error }
+        let errors =
+            exps.iter().zip(&excess).map(|(exp, excess)| (excess + (exp + excess) * growth) / sum + inputs.tiny);
+        Self { errors: errors.collect(), weights: Array1::from(exps) / sum, peak, log_sum: sum.ln(), log_error }
     }
 
     /// log(sum of exp(score)) − `less`. Kernels differ where a score is +inf, or all are -inf.

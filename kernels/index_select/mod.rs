@@ -6,8 +6,8 @@ pub const REFERENCE: Reference = Reference::Windows(index_select);
 
 fn index_select(inputs: &Inputs, window: &Window) -> Array1<Expected> {
     let (table, index, rows) = (inputs.tensor("table"), inputs.tensor("index"), inputs.get("rows"));
-    window.by_element(|at| {
+    window.by_line(|at, inner| {
         let row = index.int(&[at[1]]).rem_euclid(rows) as u64;
-        inputs.copy_of(table.real(&[at[0], row, at[2]]))
+        table.line(&[at[0], row], inner).mapv(|value| inputs.copy_of(value))
     })
 }

@@ -12,8 +12,8 @@ fn max_pool1d_backward(inputs: &Inputs, window: &Window) -> Array1<Expected> {
         let mut grad_x = Array1::<Sum>::default(positions.clone().count());
         let first = (positions.start as i64 + pool.padding - reach) / pool.stride;
         let last = (positions.end as i64 + pool.padding) / pool.stride;
-        for window in first.max(0) as u64..(last + 1).min(windows) as u64 {
-            let (winner, _) = pool.winner(plane[0], plane[1], window);
+        let near = first.max(0) as u64..(last + 1).min(windows) as u64;
+        for (window, (winner, _)) in near.clone().zip(pool.winners(plane, near)) {
             if positions.contains(&winner) {
                 grad_x[(winner - positions.start) as usize] += grad_y.real(&[plane[0], plane[1], window]);
             }

@@ -1,4 +1,4 @@
-use ndarray::{Array1, Zip};
+use ndarray::Array1;
 
 use super::exponentials::Softmax;
 use crate::op::{Expected, Inputs, Reference, Window};
@@ -9,6 +9,6 @@ fn softmax(inputs: &Inputs, window: &Window) -> Array1<Expected> {
     let x = inputs.tensor("x");
     window.by_line(|row, cols| {
         let Softmax { weights, errors, .. } = Softmax::of(inputs, &x.line(row, cols), |_| 0.0);
-        Zip::from(&weights).and(&errors).map_collect(|&weight, &error| Expected::within(weight, error))
+        weights.iter().zip(&errors).map(|(&weight, &error)| Expected::within(weight, error)).collect()
     })
 }

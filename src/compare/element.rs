@@ -50,7 +50,8 @@ impl Passed {
 
 /// Nearly every window is right, and shows that sooner if nothing is counted on the way.
 fn accepts_all(expected: &[Expected], dtype: DType, seen: &[u8]) -> bool {
-    dtype == DType::F32 && equals_all(expected, seen.as_chunks().0)
+    let quickly = if let [Expected::Real { .. }, ..] = expected { near_all } else { equals_all };
+    dtype == DType::F32 && seen.len() == 4 * expected.len() && quickly(expected, seen.as_chunks().0)
         || expected.iter().enumerate().all(|(i, expected)| expected.accepts(dtype, dtype.load(seen, i)))
 }
 
@@ -61,7 +62,18 @@ fn equals_all(expected: &[Expected], seen: &[[u8; 4]]) -> bool {
         let value = if let Expected::Exact(value) = *expected { value } else { f64::NAN };
         value == f64::from(f32::from_le_bytes(*seen))
     };
-    expected.len() == seen.len() && expected.iter().zip(seen).fold(true, |all, pair| all & equals(pair))
+    expected.iter().zip(seen).fold(true, |all, pair| all & equals(pair))
+}
+
+/// The same for finite outputs that have a bound.
+#[multiversion(targets = "simd")]
+fn near_all(expected: &[Expected], seen: &[[u8; 4]]) -> bool {
+    let is_near = |(&expected, seen): (&Expected, &[u8; 4])| {
+        let value = if let Expected::Real { value, .. } = expected { value } else { f64::NAN };
+        let seen = f64::from(f32::from_le_bytes(*seen));
+        seen.is_finite() & ((seen - value).abs() <= expected.tolerance(DType::F32))
+    };
+    expected.iter().zip(seen).fold(true, |all, pair| all & is_near(pair))
 }
 
 impl Tally {
@@ -145,5 +157,35 @@ impl Tally {
         failure.notes.extend(pattern.clusters(&decl.shape));
         failure.map = pattern.map();
         Some(failure)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_loops_accept_just_what_each_element_does() {
+        let values = [0.0, -0.0, 1.0, 1.0 + 1e-6, 1.0 + 3e-6, 1e-42, 1e39, -1e308, f64::INFINITY, f64::NAN];
+        let kinds = |value| {
+            [
+                Expected::Exact(value),
+                Expected::Signed(value),
+                Expected::within(value, 2e-6),
+                Expected::within(value, 1.7e308),
+            ]
+        };
+        for (expected, seen) in
+            values.into_iter().flat_map(kinds).flat_map(|expected| values.map(|seen| (expected, seen as f32)))
+        {
+            for (others, at) in
+                [(Expected::Exact(2.0), 0), (Expected::Exact(2.0), 40), (Expected::within(2.0, 0.0), 69)]
+            {
+                let (mut all, mut output) = ([others; 70], [2f32; 70]);
+                (all[at], output[at]) = (expected, seen);
+                let accepted = accepts_all(&all, DType::F32, output.map(f32::to_le_bytes).as_flattened());
+                assert_eq!(accepted, expected.accepts(DType::F32, seen.to_bits().into()), "{expected:?} {seen}");
+            }
+        }
     }
 }

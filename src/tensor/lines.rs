@@ -12,11 +12,11 @@ impl Tensor {
     /// `self[outer..., range]`: a stretch of the last axis.
     pub fn line(&self, outer: &[u64], range: Range<u64>) -> Array1<f64> {
         let stride = self.layout.strides.last().copied().unwrap_or(0);
-        self.stored(self.layout.offset_of(outer), stride, range)
+        self.stored(self.layout.offset_of(outer), stride, range).into()
     }
 
     /// The values at the storage offsets `start + i * stride`.
-    pub fn stored(&self, start: u64, stride: u64, range: Range<u64>) -> Array1<f64> {
+    pub fn stored(&self, start: u64, stride: u64, range: Range<u64>) -> Vec<f64> {
         let dtype = self.dtype;
         let offsets = range.clone().map(move |i| start + i * stride);
         let holds = |value: i64| dtype.integers().contains(&value);
@@ -25,7 +25,7 @@ impl Tensor {
                 let mut values = vec![0.0; range.clone().count()];
                 let scale = 2f64.powi(exponent.into()) as f32;
                 reals(&mut values, seed, center.into(), scale, start + range.start * stride, stride);
-                values.into()
+                values
             }
             Some(&Fill::Uniform { seed, low, high }) if holds(low) && holds(high) => {
                 let count = u128::from(high.abs_diff(low)) + 1;
@@ -66,8 +66,8 @@ mod tests {
             let fills = [Fill::Real { seed, center, exponent }, Fill::Uniform { seed, low: low >> shift, high: high >> shift }];
             for (dtype, fill) in DType::ALL.into_iter().flat_map(|dtype| fills.clone().map(|fill| (dtype, fill))) {
                 let tensor = Tensor::new(dtype, Layout::contiguous(&[1]).unwrap(), Some(fill));
-                let due: Array1<u64> = (3..40).map(|i| dtype.decode(tensor.bits(start + i * stride)).to_bits()).collect();
-                prop_assert_eq!(tensor.stored(start, stride, 3..40).mapv(f64::to_bits), due);
+                let due: Vec<u64> = (3..40).map(|i| dtype.decode(tensor.bits(start + i * stride)).to_bits()).collect();
+                prop_assert_eq!(Vec::from_iter(tensor.stored(start, stride, 3..40).into_iter().map(f64::to_bits)), due);
             }
         }
     }
