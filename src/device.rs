@@ -56,6 +56,21 @@ pub enum Run {
     Refused(String),
 }
 
+/// How small cases that ran together ended.
+#[derive(Default)]
+pub struct Group {
+    /// From the first case on, as far as is known.
+    pub ended: Vec<Ended>,
+    /// One of the other cases caused this.
+    pub fault: Option<Failure>,
+}
+
+pub struct Ended {
+    pub run: Run,
+    /// For each writable buffer, its memory from the first element to the last.
+    pub written: Vec<Vec<u8>>,
+}
+
 /// Why the emulator left blocks out, the mildest reason first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shortfall {
@@ -74,6 +89,16 @@ pub struct Reached(pub String, pub u64);
 pub trait Device: Readback {
     /// Prepares the buffers, runs the launches and checks memory. The outputs can then be read.
     fn run(&mut self, target: &Arc<Target>, plan: &Plan, guards: Guards, effort: Effort) -> Result<Run>;
+
+    /// How many buffers a group of small cases should have in all, if groups save it any time.
+    fn group_buffers(&self) -> Option<usize> {
+        None
+    }
+
+    /// Runs small cases as `run` does with unmapped guards, but waits for them together.
+    fn run_group(&mut self, _target: &Arc<Target>, _plans: &[&Plan]) -> Result<Group> {
+        Ok(Group::default())
+    }
 
     /// What the runs since the last call reached, if the device can tell.
     fn take_reached(&mut self, _target: &Arc<Target>) -> Option<Reached> {

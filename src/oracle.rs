@@ -5,16 +5,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use serde::de::DeserializeOwned;
+
 use crate::case::Case;
 use crate::device::{Device, DeviceInfo, Effort, Guards, Reached, Run};
 use crate::error::{Error, Result};
-use crate::judge::{Options, Outcome, judge_callable};
+use crate::judge::{Batch, Judgements, Options, Outcome, can_group, judge_callable};
 use crate::shrink::halved;
 use crate::space::Refusal;
 use crate::target::{Target, Tools};
 use crate::torch::{self, Host, Runner};
 use crate::verdict::{Failure, Kind, OutputBits, Verdict};
-use crate::worker::{DeviceId, Lost, Reply, Worker};
+use crate::worker::{DeviceId, Lost, Reply, Work, Worker};
 
 /// A case that keeps killing workers is our bug, where a single death is somebody's `kill`.
 const ATTEMPTS: usize = 6;
@@ -221,20 +223,31 @@ struct Seat {
 
 impl Seat {
     fn ask(&mut self, backend: &Backend, target: &Arc<Target>, case: &Case, options: Options) -> Result<Reply> {
+        let reply = self.send(backend, target, &Work::Case(Box::new(case.clone())), options)?;
+        let interrupted = || Ok(Outcome::Verdict(Verdict::Skip("interrupted".into())));
+        Ok(reply.unwrap_or_else(|| Reply { outcome: interrupted(), reached: None, spent: false, cold: false }))
+    }
+
+    /// `None` if the user interrupts.
+    fn send<T: DeserializeOwned>(
+        &mut self,
+        backend: &Backend,
+        target: &Arc<Target>,
+        work: &Work,
+        options: Options,
+    ) -> Result<Option<Reply<T>>> {
         let patience = Duration::from_secs(if options.effort == Effort::Quick { 120 } else { 900 });
         self.asked += 1;
-        let reply = retrying(|| {
+        retrying(|| {
             let spawn = || Worker::spawn(self.id, backend.interrupt.clone());
             let mut worker = self.worker.take().or_else(|| self.spare.take()).map_or_else(spawn, Ok)?;
             if self.spare.is_none() && self.id != DeviceId::Emulator && self.asked > SPARE_AFTER {
                 self.spare = Some(spawn()?);
             }
-            let reply = worker.check(target, case, options, patience);
+            let reply = worker.check(target, work, options, patience);
             self.worker = Some(worker).filter(|_| matches!(reply, Ok(Reply { spent: false, .. })));
             Ok(reply)
-        })?;
-        let interrupted = || Ok(Outcome::Verdict(Verdict::Skip("interrupted".into())));
-        Ok(reply.unwrap_or_else(|| Reply { outcome: interrupted(), reached: None, spent: false, cold: false }))
+        })
     }
 }
 
@@ -299,11 +312,29 @@ impl<'a> Oracle<'a> {
             }
             Outcome::TimedOut(after) => (self.judge_timeout(target, case, options, after)?, 4),
         };
-        let verdict = match verdict {
+        Ok(Answer { verdict: self.located(target, case, verdict), faults, reached, emulated: false, cold })
+    }
+
+    /// Whether a worker can judge the target's cases by the batch.
+    pub fn can_batch(&self, target: &Target) -> bool {
+        let suits_device =
+            self.backend.guards(Guards::Unmapped).is_none_or(|guards| guards == Guards::Unmapped && can_group(target));
+        suits_device && !target.is_python() && self.backend.referee.is_none()
+    }
+
+    /// The device's own verdicts, which have yet to be [`Self::located`]. `None` if the user interrupts.
+    pub fn check_batch(&mut self, target: &Arc<Target>, batch: Batch) -> Result<Option<Reply<Judgements>>> {
+        let options =
+            Options { guards: Guards::Unmapped, effort: Effort::Quick, max_memory: self.max_memory, outputs: false };
+        self.device.send(self.backend, target, &Work::Batch(batch), options)
+    }
+
+    /// The device's verdict, with the place of a GPU's failure if the emulator can supply it.
+    pub fn located(&mut self, target: &Arc<Target>, case: &Case, verdict: Verdict) -> Verdict {
+        match verdict {
             Verdict::Fail(failure) if self.backend.is_gpu() => self.locate(target, case, *failure).into(),
             other => other,
-        };
-        Ok(Answer { verdict, faults, reached, emulated: false, cold })
+        }
     }
 
     /// The verdict on a case that the user asked about: the device's, and then the checkers'.

@@ -1,7 +1,6 @@
 //! The jobs behind the commands: searching, checking one case, replaying saved ones. They emit
 //! events and return summaries, and never print.
 
-mod edges;
 mod given;
 mod replay;
 mod schedule;
@@ -21,7 +20,7 @@ use crate::oracle::Oracle;
 use crate::target::Target;
 use crate::verdict::{Failure, Verdict};
 
-pub use edges::{EDGE_CLASSES, Edge};
+pub use crate::judge::{EDGE_CLASSES, Edge};
 pub use given::{build_case, check};
 pub use replay::{replay, replay_own, shrink};
 pub use schedule::Shard;

@@ -10,6 +10,12 @@ use crate::generate::Scale;
 use crate::oracle::Answer;
 use crate::verdict::Verdict;
 
+/// A scale starts with this many single cases, for a fault costs less there, and many bugs show early.
+const BATCH_AFTER: u64 = 32;
+const MAX_BATCH: u64 = 1 << 14;
+/// The most time that a batch is meant to take.
+const BATCH_TIME: Duration = Duration::from_millis(200);
+
 /// Which scales a job runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lane {
@@ -92,6 +98,10 @@ struct Account {
     total: [Duration; 3],
     /// By lane and scale.
     spent: [[Duration; 5]; 3],
+    /// By scale.
+    done: [u64; 5],
+    /// Its cases run one at a time.
+    unbatched: bool,
     /// Some case of it was checked, at least in part.
     checked: bool,
     closed: bool,
@@ -110,6 +120,13 @@ pub struct Ticket {
     lane: Lane,
     /// `None` when cases are counted, for they must then not depend on timing.
     pub scale: Option<Scale>,
+}
+
+impl Ticket {
+    /// Where its scale is in an array of them.
+    pub fn class(self) -> usize {
+        self.scale.map_or(0, |scale| scale as usize)
+    }
 }
 
 pub struct Schedule {
@@ -138,7 +155,7 @@ impl Schedule {
 
     pub fn next(&mut self, lane: Lane) -> Option<Ticket> {
         // However short the time, every target gets a few tries at having a case checked.
-        let in_time = self.time.is_none_or(|time| self.spent < time);
+        let in_time = !self.is_overdue();
         let is_open = |account: &Account| {
             !account.closed
                 && self.cases.is_none_or(|cases| self.shard.index(account.issued) < cases)
@@ -161,15 +178,49 @@ impl Schedule {
         })
     }
 
-    /// A cold case paid for a worker's start, which would starve its scale if it counted there.
+    /// The ticket that was just issued, and as many more of its kind as suit one batch.
+    pub fn batch(&mut self, first: Ticket, jobs: usize) -> Vec<Ticket> {
+        // Each scale of each target needs a few turns.
+        let turn = self.time.map_or(BATCH_TIME, |time| BATCH_TIME.min(time / (40 * self.accounts.len() * jobs) as u32));
+        let account = &mut self.accounts[first.target];
+        let (done, spent) = (account.done[first.class()], account.spent[first.lane as usize][first.class()]);
+        // No more than have been seen, so that few are costlier than any of those.
+        let mut count = ((done as f64 * turn.div_duration_f64(spent).min(1.0)) as u64).min(MAX_BATCH);
+        if let Some(cases) = self.cases {
+            let left = cases.saturating_sub(self.shard.index(account.issued)).div_ceil(self.shard.count.into());
+            count = count.min(1 + left / jobs as u64);
+        }
+        let more = if account.unbatched || done < BATCH_AFTER { 0 } else { count.saturating_sub(1) };
+        account.issued += more;
+        let later = (account.issued - more..account.issued).map(|nth| Ticket { index: self.shard.index(nth), ..first });
+        [first].into_iter().chain(later).collect()
+    }
+
+    pub fn end_batches(&mut self, target: usize) {
+        self.accounts[target].unbatched = true;
+    }
+
+    /// Counts a case as done.
     pub fn charge(&mut self, ticket: Ticket, time: Duration, answer: &Answer) {
-        let (account, scale) = (&mut self.accounts[ticket.target], ticket.scale.map_or(0, |scale| scale as usize));
-        let cost = if answer.cold { time / 64 } else { time };
+        self.charge_time(ticket, time, answer.cold);
+        let account = &mut self.accounts[ticket.target];
+        account.done[ticket.class()] += 1;
+        account.checked |= matches!(answer.verdict, Verdict::Pass(_) | Verdict::Fail(_));
+        account.unbatched |= answer.faults > 0;
+    }
+
+    /// A cold case paid for a worker's start, which would starve its scale if it counted there.
+    pub fn charge_time(&mut self, ticket: Ticket, time: Duration, cold: bool) {
+        let (account, scale) = (&mut self.accounts[ticket.target], ticket.class());
+        let cost = if cold { time / 64 } else { time };
         account.total[ticket.lane as usize] += time;
         account.spent[ticket.lane as usize][scale] += cost;
         self.usual[scale] = (3 * self.usual[scale] + cost) / 4;
-        account.checked |= matches!(answer.verdict, Verdict::Pass(_) | Verdict::Fail(_));
         self.spent += time;
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.time.is_some_and(|time| self.spent >= time)
     }
 
     pub fn close(&mut self, target: usize) {

@@ -1,11 +1,11 @@
 //! A campaign: jobs that generate and check cases, and triage the failures that look new.
 
+mod batches;
+
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-
-use arbitrary::Unstructured;
 
 use super::schedule::{Lane, Schedule, Shard, Ticket};
 use super::symptoms::{Conclusion, Symptoms};
@@ -14,10 +14,10 @@ use super::{Event, Listener, Summary, survey};
 use crate::case::Case;
 use crate::device::{Effort, Guards};
 use crate::error::{Error, Result};
-use crate::generate::{self, Limits, Scale};
+use crate::generate::{Limits, Scale, Series};
+use crate::judge::Traits;
 use crate::oracle::{Answer, Backend, Oracle};
 use crate::target::Target;
-use crate::tensor::mix;
 use crate::verdict::{Checked, Verdict};
 
 /// Faults despite the sink after which the emulator screens a target's cases, and after which
@@ -48,8 +48,8 @@ struct State {
     summary: Summary,
     /// For each target, the GPU faults that it has cost.
     faults: Vec<u32>,
-    /// For each target, the cases that were first to reach some code.
-    pioneers: Vec<Vec<(Scale, Case)>>,
+    /// For each target and scale, the cases that were first to reach some code.
+    pioneers: Vec<[Arc<Vec<Case>>; Scale::ALL.len()]>,
 }
 
 struct Campaign<'a> {
@@ -81,7 +81,8 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
     );
     let summary = Summary::new(targets);
     let count = targets.len();
-    let state = Mutex::new(State { schedule, summary, faults: vec![0; count], pioneers: vec![Vec::new(); count] });
+    let state =
+        Mutex::new(State { schedule, summary, faults: vec![0; count], pioneers: vec![Default::default(); count] });
     let symptoms = targets.iter().map(|_| Mutex::new(Symptoms::new(settings.no_shrink))).collect();
     let campaign = &Campaign { targets, settings, listener, start, state, symptoms };
     for (index, error) in surveyed.into_iter().enumerate().filter_map(|(index, known)| Some((index, known.err()?))) {
@@ -119,11 +120,24 @@ fn share_out(targets: &[Arc<Target>], settings: &Settings, oracles: &mut [Oracle
 impl Campaign<'_> {
     fn work(&self, oracle: &mut Oracle, lane: Lane) {
         while !oracle.backend.is_interrupted() {
-            let Some(ticket) = lock(&self.state).schedule.next(lane) else { break };
-            if let Err(error) = self.try_case(oracle, ticket) {
+            let mut state = lock(&self.state);
+            let Some(ticket) = state.schedule.next(lane) else { break };
+            let batch = oracle
+                .can_batch(&self.targets[ticket.target])
+                .then(|| state.schedule.batch(ticket, self.settings.jobs));
+            drop(state);
+            let tried = match batch.filter(|batch| batch.len() > 1) {
+                Some(batch) => self.try_batch(oracle, &batch),
+                None => self.try_case(oracle, ticket, &self.series(oracle, ticket)),
+            };
+            if let Err(error) = tried {
                 lock(&self.state).schedule.close(ticket.target);
                 self.report(ticket.target, error);
             }
+            let state = lock(&self.state);
+            let (done, cases) = (state.schedule.progress(), state.schedule.issued());
+            drop(state);
+            (self.listener)(Event::Progress { done, cases });
         }
     }
 
@@ -134,7 +148,8 @@ impl Campaign<'_> {
         while !(oracle.backend.is_interrupted() || over.load(Ordering::Relaxed)) {
             let Some(ticket) = schedule.next(Lane::All) else { break };
             let (start, index) = (Instant::now(), ticket.target);
-            let case = self.draw(oracle, ticket).ok().filter(|_| !lock(&self.state).schedule.is_closed(index));
+            let case = self.series(oracle, ticket).case(&self.targets[index].space, ticket.index);
+            let case = case.ok().filter(|_| !lock(&self.state).schedule.is_closed(index));
             let Some((answer, case)) =
                 case.and_then(|case| Some((oracle.run_checkers(&self.targets[index], &case)?, case)))
             else {
@@ -144,7 +159,9 @@ impl Campaign<'_> {
             schedule.charge(ticket, start.elapsed(), &answer);
             let mut state = lock(&self.state);
             state.summary.targets[index].emulated += 1;
-            state.note_coverage(ticket, &case, &answer);
+            if state.add_coverage(ticket, &answer) {
+                state.add_pioneer(ticket, case.clone());
+            }
             drop(state);
             if let Verdict::Fail(failure) = answer.verdict {
                 let lead = Lead { case, failure: *failure, effort: Effort::Quick, emulated: true };
@@ -154,22 +171,12 @@ impl Campaign<'_> {
     }
 
     /// Under `--time`, a third of the cases stay near one that reached new code.
-    fn draw(&self, oracle: &Oracle, ticket: Ticket) -> Result<Case> {
+    fn series(&self, oracle: &Oracle, ticket: Ticket) -> Series {
         let target = &self.targets[ticket.target];
         // PyTorch copies what it cannot use as it lies, and that needs room too.
         let max_memory = if target.is_python() { oracle.max_memory / 4 * 3 } else { oracle.max_memory };
-        let (space, limits) = (&target.space, Limits { max_memory, scale: ticket.scale });
-        let bytes = generate::bytes(self.settings.seed, ticket.index);
-        let state = lock(&self.state);
-        let pioneers = state.pioneers[ticket.target].iter().filter(|(scale, _)| Some(*scale) == ticket.scale);
-        let parents: Vec<&Case> = pioneers.map(|(_, case)| case).collect();
-        let turn = Some(mix(0, ticket.index) as usize).filter(|random| random % 3 == 0).map(|random| random / 3);
-        let parent = turn.and_then(|turn| turn.checked_rem(parents.len())).map(|at| parents[at].clone());
-        drop(state);
-        match parent {
-            Some(parent) => generate::vary(space, limits, &parent, &mut Unstructured::new(&bytes)),
-            None => generate::generate(space, limits, &mut Unstructured::new(&bytes)),
-        }
+        let parents = lock(&self.state).pioneers[ticket.target][ticket.class()].clone();
+        Series { seed: self.settings.seed, limits: Limits { max_memory, scale: ticket.scale }, parents }
     }
 
     fn report(&self, target: usize, error: Error) {
@@ -187,9 +194,9 @@ impl Campaign<'_> {
         }
     }
 
-    fn try_case(&self, oracle: &mut Oracle, ticket: Ticket) -> Result<()> {
+    fn try_case(&self, oracle: &mut Oracle, ticket: Ticket, series: &Series) -> Result<()> {
         let (start, target, backend) = (Instant::now(), &self.targets[ticket.target], oracle.backend);
-        let case = self.draw(oracle, ticket)?;
+        let case = series.case(&target.space, ticket.index)?;
         let faults = lock(&self.state).faults[ticket.target];
         let guards = if faults == 0 { Guards::Unmapped } else { Guards::Sink };
         let answer = match (faults > SCREEN_AFTER).then(|| self.screen(oracle, ticket.target, &case)).flatten() {
@@ -199,25 +206,34 @@ impl Campaign<'_> {
         if backend.is_interrupted() && answer.verdict.failure().is_none() {
             return Ok(());
         }
-
-        let mut state = lock(&self.state);
-        state.schedule.charge(ticket, start.elapsed(), &answer);
-        state.summary.targets[ticket.target].count(&case, &answer.verdict, backend.guards(guards));
-        state.faults[ticket.target] += answer.faults;
-        state.note_coverage(ticket, &case, &answer);
-        let (done, cases) = (state.schedule.progress(), state.schedule.issued());
-        drop(state);
-        (self.listener)(Event::Progress { done, cases });
-
-        if let Verdict::Fail(failure) = answer.verdict {
-            self.triage(
-                oracle,
-                ticket.target,
-                Lead { case, failure: *failure, effort: Effort::Quick, emulated: false },
-            )?;
-        }
+        self.record(oracle, (ticket, start), guards, Traits::of(target, &case), answer, || Ok(case))?;
         if faults >= MAX_FAULTS {
             return Err(Error::harness(format!("its search ended early, after {MAX_FAULTS} GPU faults")));
+        }
+        Ok(())
+    }
+
+    /// Counts a case that has had its turn since `start`, and follows up what is new in it. Only
+    /// that needs the case itself.
+    fn record(
+        &self,
+        oracle: &mut Oracle,
+        (ticket, start): (Ticket, Instant),
+        guards: Guards,
+        traits: Traits,
+        answer: Answer,
+        case: impl FnOnce() -> Result<Case>,
+    ) -> Result<()> {
+        let mut state = lock(&self.state);
+        state.schedule.charge(ticket, start.elapsed(), &answer);
+        state.summary.targets[ticket.target].count_traits(traits, &answer.verdict, oracle.backend.guards(guards));
+        state.faults[ticket.target] += answer.faults;
+        if state.add_coverage(ticket, &answer) {
+            state.add_pioneer(ticket, case()?);
+        } else if let Verdict::Fail(failure) = answer.verdict {
+            drop(state);
+            let lead = Lead { case: case()?, failure: *failure, effort: Effort::Quick, emulated: false };
+            self.triage(oracle, ticket.target, lead)?;
         }
         Ok(())
     }
@@ -262,10 +278,14 @@ impl Campaign<'_> {
 }
 
 impl State {
-    fn note_coverage(&mut self, ticket: Ticket, case: &Case, answer: &Answer) {
+    /// Adds the answer's coverage. Returns whether its case is one to stay near.
+    fn add_coverage(&mut self, ticket: Ticket, answer: &Answer) -> bool {
         let is_new =
             answer.reached.as_ref().is_some_and(|reached| self.summary.targets[ticket.target].covered.add(reached));
-        let scale = ticket.scale.filter(|_| is_new && answer.verdict.failure().is_none());
-        self.pioneers[ticket.target].extend(scale.map(|scale| (scale, case.clone())));
+        is_new && ticket.scale.is_some() && answer.verdict.failure().is_none()
+    }
+
+    fn add_pioneer(&mut self, ticket: Ticket, case: Case) {
+        Arc::make_mut(&mut self.pioneers[ticket.target][ticket.class()]).push(case);
     }
 }

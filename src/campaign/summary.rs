@@ -9,12 +9,12 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::edges::{self, EDGE_CLASSES, Edge};
 use crate::case::Case;
 use crate::corpus::Saved;
 use crate::device::Guards;
 use crate::emu::Covered;
 use crate::error::Error;
+use crate::judge::{EDGE_CLASSES, Edge, Traits, promised_edges};
 use crate::target::Target;
 use crate::verdict::Verdict;
 
@@ -112,7 +112,7 @@ pub struct Summary {
 
 impl TargetSummary {
     pub fn new(target: Arc<Target>) -> Self {
-        let promised = EDGE_CLASSES.into_iter().zip(edges::promised(&target)).filter(|(_, promised)| *promised);
+        let promised = EDGE_CLASSES.into_iter().zip(promised_edges(&target)).filter(|(_, promised)| *promised);
         Self {
             cases: Cases::default(),
             passed_by_dtype: target.manifest().promise.dtypes.iter().map(|dtype| (dtype.to_string(), 0)).collect(),
@@ -132,13 +132,17 @@ impl TargetSummary {
 
     /// `guards` is `None` on the emulator.
     pub fn count(&mut self, case: &Case, verdict: &Verdict, guards: Option<Guards>) {
-        self.digest = self.digest.wrapping_add(case.digest());
+        self.count_traits(Traits::of(&self.target, case), verdict, guards);
+    }
+
+    pub fn count_traits(&mut self, traits: Traits, verdict: &Verdict, guards: Option<Guards>) {
+        self.digest = self.digest.wrapping_add(traits.digest);
         match verdict {
             Verdict::Fail(_) => self.cases.failed += 1,
             Verdict::Pass(checked) => match &checked.partial {
                 None => {
                     self.cases.passed += 1;
-                    self.passed_by_dtype.get_mut(case.dtype.name()).into_iter().for_each(|count| *count += 1);
+                    self.passed_by_dtype.get_mut(traits.dtype.name()).into_iter().for_each(|count| *count += 1);
                 }
                 Some(why) => {
                     self.cases.partial += 1;
@@ -155,11 +159,8 @@ impl TargetSummary {
                 return;
             }
         }
-        let largest = self.target.largest_buffer(case);
-        self.huge += u64::from(largest > 1 << 31);
-        for (class, _) in
-            EDGE_CLASSES.into_iter().zip(edges::classes(&self.target, case, largest)).filter(|(_, is)| *is)
-        {
+        self.huge += u64::from(traits.is_huge());
+        for class in traits.classes() {
             if let Some(edge) = self.edges.get_mut(class) {
                 (edge.tried, edge.failed) = (edge.tried + 1, edge.failed + u64::from(verdict.failure().is_some()));
             }

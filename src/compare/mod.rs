@@ -3,10 +3,9 @@
 mod element;
 mod numpy;
 mod pattern;
+mod readback;
 mod whole;
 mod windows;
-
-use std::ops::Range;
 
 use rayon::prelude::*;
 
@@ -20,31 +19,14 @@ use crate::target::{Buffer, Plan};
 use crate::verdict::Verdict;
 use element::{Passed, Tally};
 
+pub use readback::{Chunk, Copied, Readback, read_ints};
+
 /// The most elements in one window, and so in one row that a reference computes whole.
 pub const MAX_WINDOW: u64 = 1 << 22;
 /// This many wrong elements show their pattern, and the rest of the output is left unread.
 const ENOUGH_WRONG: u64 = 1 << 16;
 /// The cost of looking at every patch of a sparse input.
 const SPARSE_TERMS: i128 = 256;
-
-/// Elements of an output, in row-major order.
-pub struct Chunk<'a> {
-    pub range: Range<u64>,
-    pub bytes: &'a [u8],
-    /// For each element, whether the device cannot say what it holds. Empty if it can for all.
-    pub unknown: &'a [bool],
-}
-
-/// The buffers of a finished run.
-pub trait Readback {
-    /// The row-major ranges of a buffer that are worth reading, if most of it is unknown.
-    fn known(&self, _buffer: usize) -> Option<Vec<Range<u64>>> {
-        None
-    }
-
-    /// Shows `visit` each window in turn, until it returns false.
-    fn stream(&mut self, buffer: usize, windows: &[Range<u64>], visit: &mut dyn FnMut(Chunk) -> bool) -> Result<()>;
-}
 
 pub struct Comparison<'a> {
     pub space: &'a Space,
@@ -130,7 +112,10 @@ impl Comparison<'_> {
         let piece = ((1 << 17) / cost).clamp(1, 1 << 13).next_multiple_of(row) as usize;
         let mut tally = Tally::default();
         device.stream(index, &windows, &mut |chunk| {
-            let pieces = chunk.bytes.par_chunks(piece * size).enumerate().map(|(i, seen)| {
+            // Waking the other threads costs more than a cheap chunk does.
+            let is_cheap = (chunk.range.end - chunk.range.start).saturating_mul(cost) < 1 << 20;
+            let pieces = chunk.bytes.par_chunks(piece * size).with_max_len(1);
+            let pieces = pieces.with_min_len(if is_cheap { usize::MAX } else { 1 }).enumerate().map(|(i, seen)| {
                 let (skip, count) = (i * piece, seen.len() / size);
                 let start = chunk.range.start + skip as u64;
                 let window = Window { output: &decl.name, tensor, range: start..start + count as u64, seen };
@@ -153,16 +138,4 @@ impl Comparison<'_> {
         }
         Ok(tally)
     }
-}
-
-/// The first `len` elements of an integer buffer, unless one of them is unknown.
-pub fn read_ints(device: &mut dyn Readback, plan: &Plan, buffer: usize, len: u64) -> Result<Option<Vec<i64>>> {
-    let tensor = &plan.buffers[buffer].tensor;
-    let (dtype, mut values, mut known) = (tensor.dtype, Vec::new(), true);
-    device.stream(buffer, &windows::split(0..len.min(tensor.layout.numel()), 1), &mut |chunk| {
-        values.extend((0..chunk.range.count()).map(|i| dtype.decode_int(dtype.load(chunk.bytes, i))));
-        known = !chunk.unknown.contains(&true);
-        known
-    })?;
-    Ok(known.then_some(values))
 }

@@ -34,7 +34,7 @@ impl Comparison<'_> {
         let mut request = self.request(thorough)?;
         let mut seen = Vec::new();
         for (index, _, buffer) in self.outputs() {
-            let output = read(device, index, buffer.tensor.layout.numel())?;
+            let output = read(device, index, &buffer.tensor)?;
             request.data.extend(&output.bytes);
             request.data.extend(output.unknown.iter().map(|&unknown| u8::from(unknown)));
             seen.push(output);
@@ -141,12 +141,11 @@ fn append(tensor: &Tensor, data: &mut Vec<u8>) {
     }
 }
 
-fn read(device: &mut dyn Readback, buffer: usize, len: u64) -> Result<Seen> {
+fn read(device: &mut dyn Readback, buffer: usize, tensor: &Tensor) -> Result<Seen> {
     let mut seen = Seen::default();
-    device.stream(buffer, &windows::split(0..len, 1), &mut |chunk| {
-        seen.bytes.extend(chunk.bytes);
-        seen.unknown.extend(chunk.unknown);
-        seen.unknown.resize(chunk.range.end as usize, false);
+    device.each(buffer, tensor.dtype, tensor.layout.numel(), |bits, unknown| {
+        seen.bytes.extend(&bits.to_le_bytes()[..tensor.dtype.size() as usize]);
+        seen.unknown.push(unknown);
         true
     })?;
     Ok(seen)

@@ -7,6 +7,8 @@
 //! ```text
 //! | 16 GiB of guard | one granule | tiles | 32 GiB of guard |
 //! ```
+//!
+//! Small cases that run as a group need many slots at once. Theirs are one granule and never grow.
 
 use std::time::{Duration, Instant};
 
@@ -38,7 +40,7 @@ struct Slot {
 }
 
 pub struct Arena {
-    granule: u64,
+    pub granule: u64,
     /// Also the size of a sink. Mapping costs the same for a tile of any size, but a large one
     /// wastes more memory and takes longer to scan.
     pub tile: u64,
@@ -47,6 +49,7 @@ pub struct Arena {
     /// buffers, since one sink for both would hide a copy from guard to guard.
     slots: [[Vec<Slot>; 2]; 2],
     sinks: [Option<(Physical, u64)>; 2],
+    small: Vec<Mapping>,
     /// The most recently used come last.
     unused: Vec<(Physical, Instant)>,
 }
@@ -94,6 +97,7 @@ impl Arena {
             capacity: total.next_multiple_of(tile),
             slots: Default::default(),
             sinks: [None; 2],
+            small: Vec::new(),
             unused: Vec::new(),
         })
     }
@@ -141,6 +145,14 @@ impl Arena {
         Ok(mappings)
     }
 
+    /// Mappings of one granule, with unmapped guards.
+    pub fn place_small(&mut self, context: &Context, count: usize) -> Cuda<&[Mapping]> {
+        while self.small.len() < count {
+            self.small.push((self.map_granule(context, 0)?, self.granule));
+        }
+        Ok(&self.small[..count])
+    }
+
     /// Gives back every tile.
     pub fn vacate(&mut self, context: &Context) -> Cuda {
         self.shrink(context, |_, _, _| 0)?;
@@ -161,13 +173,18 @@ impl Arena {
         Ok(())
     }
 
-    fn new_slot(&self, context: &Context, guard: Option<Physical>) -> Cuda<Slot> {
+    /// The address of a new granule between guards, with `room` to grow.
+    fn map_granule(&self, context: &Context, room: u64) -> Cuda<u64> {
         let granule = context.create(self.granule)?;
-        let start = context.reserve(GUARD_BEFORE + self.granule + self.capacity + self.tile + GUARD_AFTER)?;
-        context.map(start + GUARD_BEFORE, self.granule, &[granule])?;
+        let address = context.reserve(GUARD_BEFORE + self.granule + room + GUARD_AFTER)? + GUARD_BEFORE;
+        context.map(address, self.granule, &[granule]).map(|()| address)
+    }
+
+    fn new_slot(&self, context: &Context, guard: Option<Physical>) -> Cuda<Slot> {
+        let address = self.map_granule(context, self.capacity + self.tile)?;
         let strip = |start| Strip { start, tile: self.tile, tiles: Vec::new() };
-        strip(start).arrange(context, &vec![guard; (GUARD_BEFORE / self.tile) as usize])?;
-        let mut slot = Slot { after: strip(start + GUARD_BEFORE + self.granule), owned: Vec::new(), guard };
+        strip(address - GUARD_BEFORE).arrange(context, &vec![guard; (GUARD_BEFORE / self.tile) as usize])?;
+        let mut slot = Slot { after: strip(address + self.granule), owned: Vec::new(), guard };
         slot.arrange(context).map(|()| slot)
     }
 }

@@ -2,18 +2,20 @@
 
 mod arena;
 mod driver;
+mod group;
 mod region;
+mod sweeper;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::case::Side;
-use crate::compare::{Chunk, MAX_WINDOW, Readback};
-use crate::device::{Device, DeviceInfo, Effort, Guards, Opened, PerTarget, Run};
+use crate::compare::{Chunk, Readback};
+use crate::device::{Device, DeviceInfo, Effort, Group, Guards, Opened, PerTarget, Run};
 use crate::error::{Error, Result};
 use crate::op::Role;
 use crate::target::{Buffer, Call, Plan, Target};
@@ -21,24 +23,23 @@ use crate::tensor::{DType, Layout, Poison, Tensor};
 use crate::verdict::{Failure, Kind};
 use arena::Arena;
 use driver::{Context, Cuda, Kernel, Pinned, Status};
-use region::Region;
+use region::{DAMAGE_BYTES, Region};
+use sweeper::Sweeper;
 
 const SWEEP_PTX: &str = include_str!("sweep.ptx");
 pub const SWEEP_SOURCE: &str = include_str!("sweep.cu");
 
+/// By their position in the target's module.
+type Kernels = HashMap<usize, Kernel>;
+
 pub struct Gpu {
     context: Context,
     arena: Arena,
-    sweep: Kernel,
-    gather: Kernel,
-    kernels: PerTarget<HashMap<usize, Kernel>>,
-    /// Device memory for the regions' description: its address and its size in words.
-    words: (u64, usize),
-    /// Device memory for one window of a strided output.
-    dense: u64,
+    sweeper: Sweeper,
+    kernels: PerTarget<Kernels>,
     pinned: [Pinned; 2],
     /// The last run's buffers, then its sinks.
-    regions: Vec<Region>,
+    regions: Vec<Region<'static>>,
     spent: bool,
 }
 
@@ -46,13 +47,14 @@ fn failed(doing: &str) -> impl Fn(Status) -> Error {
     move |status| Error::harness(format!("CUDA failed to {doing}: {status:?}"))
 }
 
-fn word(value: u64) -> Vec<u8> {
-    value.to_le_bytes().into()
-}
-
 /// Generous for any kernel that uses the GPU in parallel at all.
 pub fn timeout(plan: &Plan) -> Duration {
-    Duration::from_secs(2) + Duration::from_secs_f64((plan.work + plan.bytes() / 4) as f64 / 8e9)
+    timeout_of_all([plan])
+}
+
+fn timeout_of_all<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Duration {
+    let operations: u64 = plans.into_iter().map(|plan| plan.work + plan.bytes() / 4).sum();
+    Duration::from_secs(2) + Duration::from_secs_f64(operations as f64 / 8e9)
 }
 
 impl Gpu {
@@ -72,36 +74,24 @@ impl Gpu {
             .load(SWEEP_PTX)
             .map_err(|(status, _)| failed("load PTX, which needs a CUDA 12 driver or later")(status))?;
         let set_up = || -> Cuda<_> {
-            let (sweep, gather) = (module.kernel("sweep")?, module.kernel("gather")?);
-            let (arena, dense) = (Arena::new(&context)?, context.allocate(8 * MAX_WINDOW)?);
+            let (arena, sweeper) = (Arena::new(&context)?, Sweeper::new(&context, module)?);
             let info = DeviceInfo {
                 name: context.name()?,
                 driver: Some(context.driver_version()?),
                 capability: Some(context.capability()?),
                 free_memory: context.memory()?.0,
             };
-            let (pinned, words) =
-                ([Pinned::new(&context), Pinned::new(&context)], (context.allocate(8 << 12)?, 1 << 12));
-            Ok((
-                Self {
-                    context,
-                    arena,
-                    sweep,
-                    gather,
-                    kernels: PerTarget::default(),
-                    words,
-                    dense,
-                    pinned,
-                    regions: Vec::new(),
-                    spent: false,
-                },
-                info,
-            ))
+            let (pinned, kernels) = ([Pinned::new(&context), Pinned::new(&context)], PerTarget::default());
+            Ok((Self { context, arena, sweeper, kernels, pinned, regions: Vec::new(), spent: false }, info))
         };
         set_up().map(Ok).map_err(failed("set up"))
     }
 
-    fn load(context: &Context, target: &Target) -> Result<HashMap<usize, Kernel>> {
+    fn kernels(&mut self, target: &Arc<Target>) -> Result<Kernels> {
+        self.kernels.get_or_make(target, || Self::load(&self.context, target)).cloned()
+    }
+
+    fn load(context: &Context, target: &Target) -> Result<Kernels> {
         let module = context.load(&target.bundle.ptx.text).map_err(|(status, log)| match status {
             Status::CUDA_ERROR_INVALID_PTX => {
                 Error::input(format!("the driver cannot compile {}: {log}", target.module.name))
@@ -118,20 +108,14 @@ impl Gpu {
 
     /// Maps the buffers, then queues the kernel that fills and poisons them.
     fn prepare(&mut self, plan: &Plan, guards: Guards) -> Cuda {
-        let room = |buffer: &Buffer| (buffer.is_writable(), buffer.tensor.bytes() + 2 * plan.misalignment(buffer).1);
+        let room = |buffer: &Buffer| (buffer.is_writable(), Region::room(plan, buffer));
         let wanted: Vec<(bool, u64)> = plan.buffers.iter().map(room).collect();
         if wanted.iter().map(|(_, bytes)| bytes).sum::<u64>() > self.arena.capacity {
             return Err(Status::CUDA_ERROR_OUT_OF_MEMORY);
         }
         self.regions.clear();
-        for (buffer, (address, bytes)) in plan.buffers.iter().zip(self.arena.place(&self.context, &wanted, guards)?) {
-            let (past, align) = plan.misalignment(buffer);
-            let aligned = if plan.placement.flush == Side::Start {
-                0
-            } else {
-                (bytes - buffer.tensor.bytes() - past) / align * align
-            };
-            self.regions.push(Region { buffer: buffer.clone(), address, bytes, start: address + aligned + past });
+        for (buffer, mapping) in plan.buffers.iter().zip(self.arena.place(&self.context, &wanted, guards)?) {
+            self.regions.push(Region::new(plan, Cow::Owned(buffer.clone()), mapping));
         }
         for (writable, role) in
             [(false, Role::Input), (true, Role::Scratch)].into_iter().filter(|_| guards == Guards::Sink)
@@ -140,73 +124,44 @@ impl Gpu {
             let poison = Poison::word(plan.placement.poison.pattern(writable, 0), DType::U64);
             let (_, address) = self.arena.sink(&self.context, writable)?;
             self.regions.push(Region {
-                buffer: Buffer { name: String::new(), role, tensor, poison },
+                buffer: Cow::Owned(Buffer { name: String::new(), role, tensor, poison }),
                 address,
                 bytes: self.arena.tile,
                 start: address,
             });
         }
-        let words = region::encode(&self.regions);
-        if words.len() > self.words.1 {
-            let larger = (self.context.allocate(16 * words.len() as u64)?, 2 * words.len());
-            self.context.free(std::mem::replace(&mut self.words, larger).0)?;
-        }
-        self.context.upload(self.words.0, &words)?;
-        self.launch_sweep(0)
+        self.sweeper.fill(&self.context, &self.regions)
     }
 
-    fn launch_sweep(&self, damage: u64) -> Cuda {
-        let chunks = self.regions.iter().map(|region| region.bytes / 16).max().unwrap_or(0);
-        let blocks = (chunks / 1024).clamp(1, 8192) as u32;
-        self.sweep.launch([blocks, self.regions.len() as u32, 1], [256, 1, 1], 0, &[word(self.words.0), word(damage)])
-    }
-
-    fn execute(&mut self, target: &Target, kernels: &HashMap<usize, Kernel>, plan: &Plan) -> Cuda<Run> {
-        for call in &plan.calls {
-            let (kernel, function) = (kernels[&call.entry], &target.module.functions[call.entry]);
-            let args: Vec<Vec<u8>> =
-                call.args.iter().map(|arg| arg.resolve(|buffer| self.regions[buffer].start)).collect();
-            let allowed = if call.shared_opt_in { kernel.allow_shared(call.shared) } else { Ok(()) };
-            match allowed.and_then(|()| kernel.launch(call.grid, call.block, call.shared, &args)) {
-                Err(status @ (Status::CUDA_ERROR_INVALID_VALUE | Status::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)) => {
-                    if !self.context.wait(timeout(plan))? {
-                        return Ok(Run::TimedOut(timeout(plan)));
-                    }
-                    let why = call.violation(function, kernel.static_shared()?).unwrap_or(format!("{status:?}"));
-                    return Ok(Run::Failed(Call::rejected(function, &why)));
-                }
-                other => other?,
-            }
+    fn execute(&mut self, target: &Target, kernels: &Kernels, plan: &Plan) -> Cuda<Run> {
+        if let Some(rejected) = launch(target, kernels, plan, &self.regions)? {
+            let ended = self.context.wait(timeout(plan))?;
+            return Ok(if ended { Run::Failed(rejected) } else { Run::TimedOut(timeout(plan)) });
         }
-        let damage = self.words.0 + 8 * region::damage_offset(&self.regions) as u64;
-        self.launch_sweep(damage)?;
+        let report = self.sweeper.check(&self.regions)?;
         if !self.context.wait(timeout(plan))? {
             return Ok(Run::TimedOut(timeout(plan)));
         }
-        self.pinned[0].fetch(damage, 16 * self.regions.len())?;
-        let report = self.pinned[0].finish()?;
-        let found = |index: usize| Some(DType::U64.load(report, index)).filter(|&position| position != u64::MAX);
-        let failure = self
-            .regions
-            .iter()
-            .enumerate()
-            .find_map(|(index, region)| describe_damage(region, found(2 * index), found(2 * index + 1)));
-        Ok(failure.map_or(Run::Complete, Run::Failed))
+        self.pinned[0].fetch(report, DAMAGE_BYTES * self.regions.len())?;
+        Ok(region::first_failure(&self.regions, self.pinned[0].finish()?).map_or(Run::Complete, Run::Failed))
     }
 }
 
-/// The positions count elements from the start of the mapping.
-fn describe_damage(region: &Region, outside: Option<u64>, inside: Option<u64>) -> Option<Failure> {
-    let (buffer, size) = (&region.buffer, region.buffer.tensor.dtype.size());
-    let offset = |position: u64| (region.address + position * size).wrapping_sub(region.start);
-    match outside {
-        Some(_) if buffer.name.is_empty() => {
-            let whose = if buffer.is_writable() { "an output or a scratch buffer" } else { "an input" };
-            Some(Failure::new(Kind::OutOfBounds, format!("out-of-bounds write into the guard around {whose}")))
+/// Queues the plan's launches, up to the first that the driver rejects.
+fn launch(target: &Target, kernels: &Kernels, plan: &Plan, regions: &[Region]) -> Cuda<Option<Failure>> {
+    for call in &plan.calls {
+        let (kernel, function) = (kernels[&call.entry], &target.module.functions[call.entry]);
+        let args: Vec<Vec<u8>> = call.args.iter().map(|arg| arg.resolve(|buffer| regions[buffer].start)).collect();
+        let allowed = if call.shared_opt_in { kernel.allow_shared(call.shared) } else { Ok(()) };
+        match allowed.and_then(|()| kernel.launch(call.grid, call.block, call.shared, &args)) {
+            Err(status @ (Status::CUDA_ERROR_INVALID_VALUE | Status::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)) => {
+                let why = call.violation(function, kernel.static_shared()?).unwrap_or(format!("{status:?}"));
+                return Ok(Some(Call::rejected(function, &why)));
+            }
+            other => other?,
         }
-        Some(position) => Some(buffer.stray_write(offset(position) as i64)),
-        None => inside.map(|position| buffer.modified(offset(position) / size)),
     }
+    Ok(None)
 }
 
 /// The finding that a status stands for, if it is one that a kernel causes.
@@ -228,7 +183,7 @@ fn fault(status: Status) -> Option<Failure> {
 
 impl Device for Gpu {
     fn run(&mut self, target: &Arc<Target>, plan: &Plan, guards: Guards, _: Effort) -> Result<Run> {
-        let kernels = self.kernels.get_or_make(target, || Self::load(&self.context, target))?.clone();
+        let kernels = self.kernels(target)?;
         // Unless it is shown to be sound below, the context is not used again.
         self.spent = true;
         let out_of_memory = Run::Skipped("the GPU ran out of memory".into());
@@ -252,6 +207,14 @@ impl Device for Gpu {
         }
     }
 
+    fn group_buffers(&self) -> Option<usize> {
+        Some(group::MAX_BUFFERS)
+    }
+
+    fn run_group(&mut self, target: &Arc<Target>, plans: &[&Plan]) -> Result<Group> {
+        self.run_in_groups(target, plans)
+    }
+
     fn is_spent(&self) -> bool {
         self.spent
     }
@@ -260,18 +223,10 @@ impl Device for Gpu {
 impl Readback for Gpu {
     /// Each window downloads while the one before it is compared.
     fn stream(&mut self, buffer: usize, windows: &[Range<u64>], visit: &mut dyn FnMut(Chunk) -> bool) -> Result<()> {
-        let (Region { buffer, start, .. }, gather, dense) = (&self.regions[buffer], self.gather, self.dense);
-        let (layout, size) = (&buffer.tensor.layout, buffer.tensor.dtype.size());
+        let (region, sweeper) = (&self.regions[buffer], &self.sweeper);
         let fetch = |into: &mut Pinned, window: &Range<u64>| {
-            let count = window.end - window.start;
-            if layout.is_row_major() {
-                return into.fetch(start + window.start * size, (count * size) as usize);
-            }
-            let axes = region::axes(layout.shape.iter().copied().zip(layout.strides.iter().copied()));
-            let mut args = [dense, *start, size, window.start, count].map(word).to_vec();
-            args.push(axes.into_iter().flat_map(u64::to_le_bytes).collect());
-            gather.launch([count.div_ceil(256) as u32, 1, 1], [256, 1, 1], 0, &args)?;
-            into.fetch(dense, (count * size) as usize)
+            let bytes = (window.end - window.start) * region.buffer.tensor.dtype.size();
+            into.fetch(sweeper.gather(region, window)?, bytes as usize)
         };
         let [mut current, mut next] = self.pinned.each_mut();
         let mut all = || -> Cuda {

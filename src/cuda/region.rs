@@ -1,20 +1,72 @@
-//! The words that tell `sweep.cu` what each mapping should hold.
+//! The words that tell `sweep.cu` what each mapping should hold, and what it reports back.
 
-use crate::target::Buffer;
-use crate::tensor::{Fill, MAX_RANK};
+use std::borrow::Cow;
+use std::ops::Range;
 
-/// The size of `Region` in `sweep.cu`.
+use super::arena::Mapping;
+use crate::case::Side;
+use crate::target::{Buffer, Plan};
+use crate::tensor::{DType, Fill, MAX_RANK};
+use crate::verdict::{Failure, Kind};
+
+/// The sizes of `Region`, `Axes` and `Damage` in `sweep.cu`.
 const REGION_WORDS: usize = 15 + AXES_WORDS;
 const AXES_WORDS: usize = 1 + 2 * MAX_RANK;
+pub const DAMAGE_BYTES: usize = 16;
 
 /// A buffer in its mapping.
-#[derive(Clone)]
-pub struct Region {
-    pub buffer: Buffer,
+pub struct Region<'a> {
+    pub buffer: Cow<'a, Buffer>,
     pub address: u64,
     pub bytes: u64,
     /// The address of the first element.
     pub start: u64,
+}
+
+impl<'a> Region<'a> {
+    /// The least mapping that holds the buffer at either end.
+    pub fn room(plan: &Plan, buffer: &Buffer) -> u64 {
+        buffer.tensor.bytes() + 2 * plan.misalignment(buffer).1
+    }
+
+    pub fn new(plan: &Plan, buffer: Cow<'a, Buffer>, (address, bytes): Mapping) -> Self {
+        let (past, align) = plan.misalignment(&buffer);
+        let aligned = match plan.placement.flush {
+            Side::Start => 0,
+            Side::End => (bytes - buffer.tensor.bytes() - past) / align * align,
+        };
+        Self { buffer, address, bytes, start: address + aligned + past }
+    }
+
+    /// `written_chunks` in `sweep.cu`, as addresses.
+    pub fn chunks(&self) -> Range<u64> {
+        let start = self.start / 16 * 16;
+        start..if self.buffer.is_writable() {
+            (self.start + self.buffer.tensor.bytes()).next_multiple_of(16)
+        } else {
+            start
+        }
+    }
+
+    /// `damage` is this region's. Its positions count elements from the start of the mapping.
+    fn failure(&self, damage: &[u8]) -> Option<Failure> {
+        let (buffer, size) = (&self.buffer, self.buffer.tensor.dtype.size());
+        let [outside, inside] = [0, 1].map(|word| Some(DType::U64.load(damage, word)).filter(|&at| at != u64::MAX));
+        let offset = |position: u64| (self.address + position * size).wrapping_sub(self.start);
+        match outside {
+            Some(_) if buffer.name.is_empty() => {
+                let whose = if buffer.is_writable() { "an output or a scratch buffer" } else { "an input" };
+                Some(Failure::new(Kind::OutOfBounds, format!("out-of-bounds write into the guard around {whose}")))
+            }
+            Some(position) => Some(buffer.stray_write(offset(position) as i64)),
+            None => inside.map(|position| buffer.modified(offset(position) / size)),
+        }
+    }
+}
+
+/// `report` starts with the damage to the first of `regions`.
+pub fn first_failure(regions: &[Region], report: &[u8]) -> Option<Failure> {
+    regions.iter().zip(report.chunks(DAMAGE_BYTES)).find_map(|(region, damage)| region.failure(damage))
 }
 
 /// `Axes` in `sweep.cu`, from pairs of an extent and a stride.
@@ -53,15 +105,15 @@ pub fn encode(regions: &[Region]) -> Vec<u64> {
         };
         let patches = words.len() as u64;
         words.extend(tensor.patches.iter().flat_map(|patch| [patch.at, dtype.encode_int(patch.value)]));
-        let nesting = layout.nesting().into_iter().filter(|_| layout.has_gaps());
+        let nesting = if layout.has_gaps() { layout.nesting() } else { Vec::new() };
         let fields = [
             &[region.address, region.bytes, (region.start - region.address) / size, layout.span()][..],
             &[size, dtype as u64, region.buffer.poison, u64::from(!region.buffer.is_writable())],
             &fill,
             &[table, patches, tensor.patches.len() as u64],
-            &axes(nesting.map(|axis| (layout.shape[axis], layout.strides[axis]))),
+            &axes(nesting.into_iter().map(|axis| (layout.shape[axis], layout.strides[axis]))),
         ];
-        words[index * REGION_WORDS..][..REGION_WORDS].copy_from_slice(&fields.concat());
+        words[index * REGION_WORDS..].iter_mut().zip(fields.into_iter().flatten()).for_each(|(to, word)| *to = *word);
     }
     words
 }

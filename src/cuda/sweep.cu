@@ -148,3 +148,29 @@ extern "C" __global__ void gather(char* dense, const char* tensor, u64 size, u64
     }
     for (u64 byte = 0; byte < size; ++byte) dense[i * size + byte] = tensor[offset * size + byte];
 }
+
+// The range of 16-byte chunks that holds a region's tensor, if a kernel may write that.
+__device__ ulonglong2 written_chunks(const Region& r) {
+    const u64 start = r.first * r.size / 16, end = ((r.first + r.span) * r.size + 15) / 16;
+    return {start, r.guard_elements ? start : end};
+}
+
+// Packs `damage`, and then those chunks of each region, for one download. Grid row y copies region y.
+extern "C" __global__ void collect(const Region* regions, const Damage* damage, ulonglong2* packed) {
+    __shared__ unsigned before;
+    if (threadIdx.x == 0) before = gridDim.y;
+    __syncthreads();
+#pragma unroll 1
+    for (unsigned earlier = threadIdx.x; earlier < blockIdx.y; earlier += blockDim.x) {
+        const ulonglong2 range = written_chunks(regions[earlier]);
+        atomicAdd(&before, (unsigned)(range.y - range.x));
+    }
+    __syncthreads();
+
+    const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
+    if (thread == 0) packed[blockIdx.y] = {damage[blockIdx.y].outside, damage[blockIdx.y].inside};
+    const ulonglong2 range = written_chunks(regions[blockIdx.y]);
+    const ulonglong2* chunks = reinterpret_cast<const ulonglong2*>(regions[blockIdx.y].address);
+#pragma unroll 1
+    for (u64 i = range.x + thread; i < range.y; i += gridDim.x * blockDim.x) packed[before + i - range.x] = chunks[i];
+}

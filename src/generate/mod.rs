@@ -3,11 +3,13 @@
 mod draw;
 mod fills;
 mod layouts;
+mod series;
 mod shapes;
 #[cfg(test)]
 pub mod tests;
 
 use arbitrary::Unstructured;
+use serde::{Deserialize, Serialize};
 
 use crate::case::{Case, Placement, Side};
 use crate::error::{Error, Result};
@@ -16,9 +18,10 @@ use crate::tensor::{DType, Poison, mix};
 use draw::Draw;
 
 pub use fills::{plain_fill, top_rows};
+pub use series::Series;
 
 /// Size classes, which the campaign schedules by cost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scale {
     /// A few elements along each axis.
     Tiny,
@@ -46,7 +49,7 @@ impl Scale {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limits {
     /// For all of a case's buffers together.
     pub max_memory: u64,
@@ -108,5 +111,5 @@ pub fn vary(space: &Space, limits: Limits, parent: &Case, bytes: &mut Unstructur
 /// The bytes of case `index` of a campaign.
 pub fn bytes(seed: u64, index: u64) -> Vec<u8> {
     let stream = mix(mix(seed, 0), index);
-    (0..96).flat_map(|word| mix(stream, word).to_le_bytes()).collect()
+    std::array::from_fn::<_, 96, _>(|word| mix(stream, word as u64).to_le_bytes()).concat()
 }

@@ -6,6 +6,7 @@
 
 mod serve;
 
+use std::borrow::Cow;
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -21,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use crate::case::Case;
 use crate::device::{DeviceInfo, Opened, Reached};
 use crate::error::{Error, Result};
-use crate::judge::{Options, Outcome};
+use crate::judge::{Batch, Options, Outcome};
 use crate::target::{Bundle, Target};
 
 /// The hidden command that starts a worker.
@@ -43,18 +44,26 @@ pub enum DeviceId {
 /// The answer to a [`DeviceId`].
 type Greeting = Opened<DeviceInfo>;
 
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Work {
+    /// The reply holds an [`Outcome`].
+    Case(Box<Case>),
+    /// The reply holds [`crate::judge::Judgements`].
+    Batch(Batch),
+}
+
 #[derive(Serialize, Deserialize)]
-struct Request {
+struct Request<'a> {
     /// A target that the worker has not seen. It gets the next number.
     load: Option<Bundle>,
     target: usize,
-    case: Case,
+    work: Cow<'a, Work>,
     options: Options,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Reply {
-    pub outcome: Result<Outcome>,
+pub struct Reply<T = Outcome> {
+    pub outcome: Result<T>,
     pub reached: Option<Reached>,
     /// The worker ends after this reply.
     pub spent: bool,
@@ -98,7 +107,7 @@ impl Worker {
             let child = command.process_group(0).spawn()?;
             std::io::Result::Ok(Self {
                 child,
-                socket: BufReader::new(ours),
+                socket: BufReader::with_capacity(1 << 18, ours),
                 greeting: None,
                 loaded: Vec::new(),
                 interrupt,
@@ -114,13 +123,13 @@ impl Worker {
     }
 
     /// `patience` is a last resort against a stuck worker. It times its kernels itself.
-    pub fn check(
+    pub fn check<T: DeserializeOwned>(
         &mut self,
         target: &Arc<Target>,
-        case: &Case,
+        work: &Work,
         options: Options,
         patience: Duration,
-    ) -> std::result::Result<Reply, Lost> {
+    ) -> std::result::Result<Reply<T>, Lost> {
         if let Err(error) = self.greeting()?.and_then(|device| device.map_err(Error::harness)) {
             return Ok(Reply { outcome: Err(error), reached: None, spent: true, cold: true });
         }
@@ -128,7 +137,7 @@ impl Worker {
         let request = Request {
             load: known.is_none().then(|| target.bundle.clone()),
             target: known.unwrap_or(self.loaded.len()),
-            case: case.clone(),
+            work: Cow::Borrowed(work),
             options,
         };
         self.loaded.extend(known.is_none().then(|| target.clone()));

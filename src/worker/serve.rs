@@ -8,13 +8,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{DeviceId, Greeting, Reply, Request, send};
+use serde::Serialize;
+
+use super::{DeviceId, Greeting, Reply, Request, Work, send};
 use crate::cuda::Gpu;
 use crate::device::{Device, DeviceInfo, Opened};
 use crate::emu::{self, Emulator};
 use crate::error::{Error, Result};
-use crate::judge::judge;
-use crate::target::Target;
+use crate::judge::{judge, judge_batch};
+use crate::target::{Bundle, Target};
 
 /// Answers requests until the parent goes away or the device is spent.
 pub fn serve() -> ! {
@@ -59,23 +61,46 @@ fn answer() -> std::io::Result<()> {
     let mut device = None;
     let greeting: Greeting = guarded(|| open(id)).map(|opened| opened.map(|opened| device.insert(opened).1.clone()));
     send(&socket, &greeting)?;
-    let Some((mut device, _)) = device else { return Ok(()) };
+    let Some((device, _)) = device else { return Ok(()) };
 
-    let mut targets: Vec<Arc<Target>> = Vec::new();
+    let mut server = Server { socket: &socket, device, targets: Vec::new() };
     for line in lines {
-        let Request { load, target, case, options } = serde_json::from_str(&line?)?;
+        let Request { load, target, work, options } = serde_json::from_str(&line?)?;
+        match &*work {
+            Work::Case(case) => server.reply(load, target, |device, target| judge(device, target, case, options))?,
+            Work::Batch(batch) => {
+                server.reply(load, target, |device, target| judge_batch(device, target, batch, options))?
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Server<'a> {
+    socket: &'a UnixStream,
+    device: Box<dyn Device>,
+    targets: Vec<Arc<Target>>,
+}
+
+impl Server<'_> {
+    fn reply<T: Serialize>(
+        &mut self,
+        load: Option<Bundle>,
+        target: usize,
+        work: impl FnOnce(&mut dyn Device, &Arc<Target>) -> Result<T>,
+    ) -> std::io::Result<()> {
         let cold = load.is_some();
         let outcome = guarded(|| {
-            targets.extend(load.map(Target::new).transpose()?.map(Arc::new));
-            judge(device.as_mut(), &targets[target], &case, options)
+            self.targets.extend(load.map(Target::new).transpose()?.map(Arc::new));
+            work(self.device.as_mut(), &self.targets[target])
         });
-        let spent = device.is_spent() || matches!(outcome, Err(Error::Harness(_)));
-        let reached = targets.get(target).and_then(|target| device.take_reached(target));
-        send(&socket, &Reply { outcome, reached, spent, cold })?;
+        let spent = self.device.is_spent() || matches!(outcome, Err(Error::Harness(_)));
+        let reached = self.targets.get(target).and_then(|target| self.device.take_reached(target));
+        send(self.socket, &Reply { outcome, reached, spent, cold })?;
         if spent {
             // Dropping the device could wait for a kernel that is still running.
             leave(0);
         }
+        Ok(())
     }
-    Ok(())
 }

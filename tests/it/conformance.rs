@@ -75,6 +75,26 @@ pub fn stays_clean(project: &Project, device: &str) {
     assert!(cases["passed"].as_u64().unwrap() > 150, "{cases}");
 }
 
+/// A copy whose launch is wrong by `excess` elements at one length, which the campaign meets only
+/// once it runs batches. Its search must end at that very case.
+#[track_caller]
+fn finds_in_a_batch(device: &str, excess: i64, kind: &str) {
+    let project = project("copy", COPY);
+    let wrong = format!("(length == 130 ? length + {excess} : length)");
+    let manifest = project.read("kernel.toml").replace("length / 64", &format!("{wrong} / 64"));
+    project.write("kernel.toml", manifest.replace("i32(length)", &format!("i32{wrong}")));
+    let fuzz = |cases: u64| {
+        project.run(&format!("fuzz kernel.toml {device} --cases {cases} --seed 1 --jobs 1 --fail-fast --json"))
+    };
+
+    let target = fuzz(20_000).exits(1).target();
+    let (finding, passed) = (&target["findings"][0], target["cases"]["passed"].as_u64().unwrap());
+    assert_eq!((&finding["kind"], &finding["dims"]["length"]), (&json!(kind), &json!(130)), "{finding:#}");
+    assert_eq!(target["cases"], json!({"passed": passed, "partial": 0, "failed": 1, "skipped": 0}));
+    assert!(passed > 100, "{passed}");
+    assert_eq!(fuzz(passed).exits(0).target()["cases"]["passed"], passed);
+}
+
 /// Makes a test of each function for the emulator and for both guard modes of a GPU.
 macro_rules! on_every_device {
     ($($name:ident: $test:expr;)*) => {$(
@@ -122,6 +142,10 @@ on_every_device! {
     assert: |device| finds(device, "asserts", COPY, "assert", 41);
     crash: |device| finds(device, "traps", COPY, "crash", 41);
     uninitialised_scratch: |device| finds(device, "uninitialised_scratch", COPY, "uninitialized", 1);
+
+    unwritten_in_a_batch: |device| finds_in_a_batch(device, -1, "unwritten");
+    dirty_slack_in_a_batch: |device| finds_in_a_batch(device, 1, "out-of-bounds");
+    fault_in_a_batch: |device| finds_in_a_batch(device, 1 << 20, "out-of-bounds");
 
     rejected_launch: |device| {
         let project = project("copy", COPY);

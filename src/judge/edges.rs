@@ -4,9 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::case::Case;
 use crate::target::Target;
+use crate::tensor::DType;
 
 pub const EDGE_CLASSES: [&str; 9] =
-    ["batch 1", "batch 2", "batch 3", "strided", "offset", "empty", "invalid index", "above 65535", "above 2^31"];
+    ["batch 1", "batch 2", "batch 3", "strided", "offset", "empty", "invalid index", "above 65535", HUGE];
+const HUGE: &str = "above 2^31";
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Edge {
@@ -15,15 +17,40 @@ pub struct Edge {
 }
 
 /// For each class, whether the target promises to handle it.
-pub(super) fn promised(target: &Target) -> [bool; EDGE_CLASSES.len()] {
+pub fn promised_edges(target: &Target) -> [bool; EDGE_CLASSES.len()] {
     let (promise, mut dims) = (&target.manifest().promise, target.space.schema().vars.iter().filter(|var| var.is_dim));
     let layouts: Vec<&str> = promise.layouts.iter().flat_map(|layouts| layouts.names()).collect();
     let (strided, offset) = (layouts.iter().any(|name| *name != "offset"), layouts.contains(&"offset"));
     [true, true, true, strided, offset, dims.any(|dim| dim.min == 0), promise.invalid_indices, true, true]
 }
 
-/// For each class, whether the case is in it. `largest` is its largest buffer, in elements.
-pub(super) fn classes(target: &Target, case: &Case, largest: u64) -> [bool; EDGE_CLASSES.len()] {
+/// All that a summary counts of a case.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Traits {
+    pub digest: u64,
+    pub dtype: DType,
+    /// A bit for each class that it is in.
+    classes: u16,
+}
+
+impl Traits {
+    pub fn of(target: &Target, case: &Case) -> Self {
+        let classes = classes(target, case).into_iter().rfold(0, |bits, is| bits << 1 | u16::from(is));
+        Self { digest: case.digest(), dtype: case.dtype, classes }
+    }
+
+    pub fn classes(self) -> impl Iterator<Item = &'static str> {
+        (0..EDGE_CLASSES.len()).filter(move |bit| self.classes >> bit & 1 == 1).map(|bit| EDGE_CLASSES[bit])
+    }
+
+    /// One of its buffers really holds more than 2^31 elements.
+    pub fn is_huge(self) -> bool {
+        self.classes().any(|class| class == HUGE)
+    }
+}
+
+/// For each class, whether the case is in it.
+fn classes(target: &Target, case: &Case) -> [bool; EDGE_CLASSES.len()] {
     let batch = case.dims.get("batch").or(case.dims.values().next()).copied();
     let layouts = || case.tensors.values().map(|tensor| &tensor.layout).filter(|layout| layout.numel() > 0);
     let is_invalid = || target.space.admit(case).is_ok_and(|sizes| target.space.flaw(case, &sizes).is_some());
@@ -36,6 +63,6 @@ pub(super) fn classes(target: &Target, case: &Case, largest: u64) -> [bool; EDGE
         case.dims.values().any(|&n| n == 0),
         target.manifest().promise.invalid_indices && is_invalid(),
         case.dims.values().any(|&n| n > 65535),
-        largest > 1 << 31,
+        target.largest_buffer(case) > 1 << 31,
     ]
 }
