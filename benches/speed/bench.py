@@ -50,13 +50,10 @@ class Bench:
     def script(self, name: str, *args: object, under: Sequence[str] = (), **how: Any) -> Ran:
         return run([*under, sys.executable, HERE / name, *args], self.folder, **how)
 
-    def duration(self, seconds: float) -> str:
-        return f"{round(1000 * seconds * self.scale)}ms"
-
-    def fuzz(self, manifests: Sequence[str], device: str, seconds: float, *flags: object, **how: Any) -> Rate:
-        """Counts only the cases that were checked whole."""
+    def fuzz(self, manifests: Sequence[str], device: str, cases: int, *flags: object, **how: Any) -> Rate:
+        """Counts only the cases that were checked whole. Under `--time` some would be variations, which repeat."""
         paths = [HERE / f"{name}.toml" for name in manifests]
-        ran = self.warpfuzz("fuzz", *paths, "--device", device, "--time", self.duration(seconds), *flags, **how)
+        ran = self.warpfuzz("fuzz", *paths, "--device", device, "--cases", round(cases * self.scale), *flags, **how)
         return Rate(*(count / working(ran) for count in counts(ran)))
 
     def relu_case(self, name: str, rows: int, cols: int, seed: int) -> Path:

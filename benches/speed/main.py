@@ -29,7 +29,7 @@ def small(bench: Bench) -> Iterator[Row]:
     # The driver compiles each kernel once, and keeps it.
     bench.warpfuzz("fuzz", *(HERE / f"{op}.toml" for op in OPS), "--device", bench.device, "--cases", 1)
     for op in OPS:
-        ours = bench.fuzz([op], bench.device, 3)
+        ours = bench.fuzz([op], bench.device, 300_000)
         for count, rates in bench.pytorch_rates.items():
             for way, name in (("hypothesis", "Hypothesis"), ("bare", "bare loop")):
                 theirs = rates[f"{op} {way}"]
@@ -37,14 +37,11 @@ def small(bench: Bench) -> Iterator[Row]:
 
 
 def python(bench: Bench) -> Iterator[Row]:
-    """Importing PyTorch counts on neither side, so this is the difference of a long and a short run."""
-    flags = ["--device", "cuda" if bench.device == "cuda" else "cpu", "--python", sys.executable]
+    """PyTorch is imported before the search's time starts."""
+    device, seconds = "cuda" if bench.device == "cuda" else "cpu", 6 * bench.scale
+    flags = ["--device", device, "--python", sys.executable, "--time", f"{round(1000 * seconds)}ms"]
+    ours = Rate(*(count / seconds for count in counts(bench.warpfuzz("fuzz", HERE / "python.toml", *flags))))
     theirs = bench.pytorch_rates["1"]["softmax hypothesis"]
-    short, long = (
-        bench.warpfuzz("fuzz", HERE / "python.toml", *flags, "--cases", cases)
-        for cases in (10, round(20_000 * bench.scale))
-    )
-    ours = Rate(*((more - less) / (long.seconds - short.seconds) for less, more in zip(counts(short), counts(long))))
     yield "Small `softmax`, as a Python target", ours, f"Hypothesis ×1: {theirs}", ours.cases / theirs.cases
 
 
@@ -84,7 +81,7 @@ def shrink(bench: Bench) -> Iterator[Row]:
 
 
 def emulator(bench: Bench) -> Iterator[Row]:
-    ours = bench.fuzz(["index_select"], "emu", 2, "--jobs", 1, cores=CORES[:1])
+    ours = bench.fuzz(["index_select"], "emu", 20_000, "--jobs", 1, cores=CORES[:1])
     under = ["env", "NUMBA_ENABLE_CUDASIM=1"]
     theirs = Rate(*bench.script("simulator.py", 4 * bench.scale, under=under, cores=CORES[:1]).result)
     yield "Emulated `index_select`, one core", ours, f"numba's simulator: {theirs}", ours.cases / theirs.cases
@@ -94,9 +91,9 @@ def cores(bench: Bench) -> Iterator[Row]:
     """Separate campaigns share nothing, so they show what the machine's cores are worth."""
 
     def on_one(core: int) -> Rate:
-        return bench.fuzz(OPS, "emu", 3, "--jobs", 1, cores=[core])
+        return bench.fuzz(OPS, "emu", 2000, "--jobs", 1, cores=[core])
 
-    one, together = on_one(CORES[0]), bench.fuzz(OPS, "emu", 3)
+    one, together = on_one(CORES[0]), bench.fuzz(OPS, "emu", 2000 * len(CORES))
     with ThreadPoolExecutor(len(CORES)) as pool:
         apart = Rate(*map(sum, zip(*pool.map(on_one, CORES))))
     yield f"Three emulated ops, {len(CORES)} cores", together, f"one core: {one}", together.cases / one.cases
@@ -105,7 +102,7 @@ def cores(bench: Bench) -> Iterator[Row]:
 
 def memory(bench: Bench) -> Iterator[Row]:
     for device in dict.fromkeys([bench.device, "emu"]):
-        flags = ["--device", device, "--time", bench.duration(8), "--max-memory", "1GiB"]
+        flags = ["--device", device, "--time", f"{round(8000 * bench.scale)}ms", "--max-memory", "1GiB"]
         ran = bench.warpfuzz("fuzz", *OPS, *flags, watch_memory=True)
         quarter = len(ran.memory) // 4
         early, late = (max(ran.memory[at * quarter :][:quarter]) >> 20 for at in (1, 3))
@@ -153,7 +150,7 @@ def main() -> int:
             try:
                 for work, ours, theirs, ratio in ROWS[name](bench):
                     print(f"| {work} | {ours} | {theirs} | {ratio:,.{2 if ratio < 10 else 1}f} |", flush=True)
-            except (Failed, OSError) as why:
+            except (Failed, OSError, LookupError, ValueError) as why:
                 print(f"{name}: not measured: {why}", file=sys.stderr)
                 status = 1
             print(f"{name}: {time.perf_counter() - start:.0f} s", file=sys.stderr)

@@ -6,6 +6,7 @@ pytorch.py huge DEVICE ELEMENTS
 
 from __future__ import annotations
 
+import contextlib
 import json
 import multiprocessing
 import random
@@ -47,9 +48,22 @@ def index_select(draw: Draw) -> Case:
     return lambda table, index: [torch.index_select(table, 1, index)], [table, index]
 
 
+class Over(BaseException):
+    """The time is up. Hypothesis would take an `Exception` for a failure, and shrink it."""
+
+
 class Checker:
     def __init__(self, make: Callable[[Draw], Case], device: str) -> None:
-        self.make, self.device, self.cases, self.elements = make, device, 0, 0
+        self.make, self.device, self.cases, self.elements, self.end = make, device, 0, 0, 0.0
+
+    def run(self, step: Callable[[Checker], None], seconds: float) -> list[float]:
+        """Cases and elements per second."""
+        start = time.perf_counter()
+        self.cases, self.elements, self.end = 0, 0, start + seconds
+        with contextlib.suppress(Over):
+            while True:
+                step(self)
+        return [count / (time.perf_counter() - start) for count in (self.cases, self.elements)]
 
     def check(self, draw: Draw) -> None:
         op, inputs = self.make(draw)
@@ -57,6 +71,8 @@ class Checker:
             assert torch.allclose(seen.cpu(), due)
             self.elements += due.numel()
         self.cases += 1
+        if time.perf_counter() > self.end:
+            raise Over
 
     def bare(self) -> None:
         self.check(random.randint)
@@ -70,17 +86,22 @@ class Checker:
 
 
 def rates(device: str, seconds: float, together: Barrier, results: Any) -> None:
-    """Cases and elements per second, for each op and each way to draw its cases."""
     torch.set_num_threads(1)
     random.seed()
-    for make in (max_pool1d, softmax, index_select):
-        for step in (Checker.hypothesis, Checker.bare):
-            step(Checker(make, device))
-            together.wait(timeout=60)
-            checker, start = Checker(make, device), time.perf_counter()
-            while (elapsed := time.perf_counter() - start) < seconds:
-                step(checker)
-            results.put((f"{make.__name__} {step.__name__}", checker.cases / elapsed, checker.elements / elapsed))
+    # Hypothesis prints its seed when a test is cut short.
+    sys.stdout = sys.stderr
+    try:
+        for make in (max_pool1d, softmax, index_select):
+            checker = Checker(make, device)
+            for step in (Checker.hypothesis, Checker.bare):
+                # The first case loads the op's kernels.
+                checker.run(step, 0)
+                checker.run(step, seconds / 5)
+                together.wait(timeout=60)
+                results.put((f"{make.__name__} {step.__name__}", *checker.run(step, seconds)))
+    except BaseException:
+        together.abort()
+        raise
 
 
 def small(device: str, seconds: float, processes: int) -> dict[str, list[float]]:
