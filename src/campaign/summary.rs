@@ -93,6 +93,8 @@ pub struct TargetSummary {
     pub refusals: BTreeMap<String, u64>,
     /// Cases that ran with a buffer that really holds more than 2^31 elements.
     pub huge: u64,
+    /// Output elements that were compared, in the cases that did not fail.
+    pub elements: u64,
     /// The sum of the cases' digests: equal for two runs of the same cases, in any order.
     pub digest: u64,
     /// The guard modes that ran on a GPU.
@@ -122,6 +124,7 @@ impl TargetSummary {
             skip_reasons: BTreeMap::new(),
             refusals: BTreeMap::new(),
             huge: 0,
+            elements: 0,
             digest: 0,
             guards: Vec::new(),
             emulated: 0,
@@ -159,6 +162,7 @@ impl TargetSummary {
                 return;
             }
         }
+        self.elements += if let Verdict::Pass(checked) = verdict { checked.elements } else { 0 };
         self.huge += u64::from(traits.is_huge());
         for class in traits.classes() {
             if let Some(edge) = self.edges.get_mut(class) {

@@ -48,6 +48,8 @@ pub struct TargetEntry {
     pub skip_reasons: BTreeMap<String, u64>,
     #[serde(default)]
     pub refusals: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub elements_checked: u64,
     pub cases_over_2_31: u64,
     pub cases_digest: String,
     pub cases_emulated_beside: u64,
@@ -174,6 +176,7 @@ impl TargetEntry {
             partial_reasons: summary.partial_reasons.clone(),
             skip_reasons: summary.skip_reasons.clone(),
             refusals: summary.refusals.clone(),
+            elements_checked: summary.elements,
             cases_over_2_31: summary.huge,
             cases_digest: format!("{:016x}", summary.digest),
             cases_emulated_beside: summary.emulated,

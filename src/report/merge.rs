@@ -129,6 +129,7 @@ impl TargetEntry {
         let (ours, theirs) = (&mut self.cases, other.cases);
         (ours.passed, ours.partial) = (ours.passed + theirs.passed, ours.partial + theirs.partial);
         (ours.failed, ours.skipped) = (ours.failed + theirs.failed, ours.skipped + theirs.skipped);
+        self.elements_checked += other.elements_checked;
         self.cases_over_2_31 += other.cases_over_2_31;
         self.cases_emulated_beside += other.cases_emulated_beside;
         let digest = |hex: &str| u64::from_str_radix(hex, 16).unwrap_or(0);
