@@ -70,7 +70,7 @@ impl<'a, 'b> Triage<'a, 'b> {
     /// Returns `None` for a timeout that does not repeat, since a busy machine can cause one.
     pub fn run(mut self, lead: Lead) -> Result<Option<Saved>> {
         let Lead { case, failure, effort, emulated } = lead;
-        self.share = if self.target.is_python() && effort == Effort::Quick { HURRIED } else { 1.0 };
+        self.share = if self.target.is_stock() && effort == Effort::Quick { HURRIED } else { 1.0 };
         if self.oracle.backend.is_gpu() && !failure.sites.is_empty() {
             let bench = if emulated { Bench::Emulator } else { Bench::Both };
             match self.settle(bench, &case, &failure)? {
@@ -80,7 +80,7 @@ impl<'a, 'b> Triage<'a, 'b> {
             }
         }
         // A stock op keeps nothing from case to case, and a new process would load all its kernels again.
-        if !(self.target.is_python() && self.target.bundle.path.is_none()) {
+        if !self.target.is_stock() {
             self.oracle.refresh();
         }
         let Some((guards, symptom)) = self.confirm(&case, failure.kind, effort)? else {

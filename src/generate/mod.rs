@@ -20,6 +20,8 @@ use draw::Draw;
 pub use fills::{plain_fill, top_rows};
 pub use series::Series;
 
+const REDRAWS: usize = 3;
+
 /// Size classes, which the campaign schedules by cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scale {
@@ -72,8 +74,23 @@ pub fn generate(space: &Space, limits: Limits, bytes: &mut Unstructured) -> Resu
     // A long stride over a few elements reaches a large offset at little cost.
     let far = scale == Scale::Far && layouts::can_slice(space) && !draw.one_in(4);
     let scale = if far { draw.weighted(&[(3, Scale::Tiny), (1, Scale::Small)]) } else { scale };
-    let vars = shapes::choose(space, dtype, scale, limits.max_memory, draw)?;
+    let mut vars = shapes::choose(space, dtype, scale, limits.max_memory, draw)?;
+    // A Python target has time for only a few huge cases, so one that falls short is mostly drawn again.
+    if scale == Scale::Huge && space.manifest.callable.is_some() && !draw.one_in(8) {
+        for _ in 0..REDRAWS {
+            if passes_2_31(space, &vars, dtype) {
+                break;
+            }
+            let fresh = self::bytes(draw.seed(), 0);
+            vars = shapes::choose(space, dtype, scale, limits.max_memory, &mut Draw(&mut Unstructured::new(&fresh)))?;
+        }
+    }
     furnish(space, &vars, dtype, far, limits, draw)
+}
+
+fn passes_2_31(space: &Space, vars: &[i64], dtype: DType) -> bool {
+    let tensors = &space.schema().tensors;
+    (space.sizes(vars, dtype, &[])).is_ok_and(|sizes| tensors.iter().any(|decl| sizes.numel(decl) > 1 << 31))
 }
 
 /// Gives valid variables their tensors.

@@ -86,6 +86,11 @@ impl Target {
         self.manifest().callable.is_some()
     }
 
+    /// One of PyTorch's own ops, as opposed to a user's callable.
+    pub fn is_stock(&self) -> bool {
+        self.is_python() && self.bundle.path.is_none()
+    }
+
     /// A path that the manifest gives.
     pub fn beside(&self, file: &str) -> PathBuf {
         self.folder().unwrap_or(Path::new("")).join(file)

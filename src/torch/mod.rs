@@ -134,7 +134,7 @@ impl<'a> Runner<'a> {
 
     /// A slow kernel is no bug, but it would use up a campaign.
     fn timeout(&self, plan: &Plan, effort: Effort) -> Duration {
-        let compiles = self.target.bundle.path.is_some() || !self.host.is_gpu();
+        let compiles = !self.target.is_stock() || !self.host.is_gpu();
         match effort {
             _ if plan.work <= SMALL_WORK => SMALL_TIME,
             Effort::Thorough => THOROUGH_TIME,

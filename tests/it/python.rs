@@ -198,7 +198,7 @@ fn gpu_finds_both_bugs_of_the_triton_example_and_none_in_its_twin() {
     let project = Project::new();
     let fuzz = |name: &str| {
         let manifest = repository(&format!("examples/triton/{name}.toml"));
-        run(&project, "cuda", &format!("fuzz {} --time 8s --seed 1 --jobs 2 --max-memory 24GiB", manifest.display()))
+        run(&project, "cuda", &format!("fuzz {} --time 10s --seed 1 --jobs 2 --max-memory 24GiB", manifest.display()))
     };
     let buggy = fuzz("buggy").exits(1).says("likely cause: a 32-bit index");
     assert!(buggy.findings().iter().any(|finding| finding["kind"] == "mismatch" && finding["dims"]["cols"] == 1));
