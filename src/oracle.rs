@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::case::Case;
 use crate::device::{Device, DeviceInfo, Effort, Guards, Reached, Run};
 use crate::error::{Error, Result};
-use crate::judge::{Batch, Judgements, Options, Outcome, can_group, judge_callable};
+use crate::judge::{Batch, Judgements, Options, Outcome, can_group, judge_callable, judge_callables};
 use crate::shrink::halved;
 use crate::space::Refusal;
 use crate::target::{Target, Tools};
@@ -285,7 +285,7 @@ impl<'a> Oracle<'a> {
         if !target.is_python() {
             return self.device.ask(self.backend, target, case, options);
         }
-        let mut runner = Runner::new(self.backend.torch(), &mut self.python, target, case, options.max_memory)?;
+        let mut runner = Runner::new(self.backend.torch(), &mut self.python, target, options.max_memory)?;
         let outcome = judge_callable(&mut runner, target, case, options);
         Ok(Reply { outcome, reached: None, spent: runner.faulted, cold: runner.cold })
     }
@@ -293,7 +293,7 @@ impl<'a> Oracle<'a> {
     /// The size in bytes of each allocation that a Python target makes, if it runs the case cleanly.
     pub fn allocations(&mut self, target: &Arc<Target>, case: &Case) -> Result<Option<Vec<u64>>> {
         let plan = target.plan(case, &target.space.admit(case).map_err(Refusal::into_error)?)?;
-        let mut runner = Runner::new(self.backend.torch(), &mut self.python, target, case, self.max_memory)?;
+        let mut runner = Runner::new(self.backend.torch(), &mut self.python, target, self.max_memory)?;
         runner.allocations = Some(Vec::new());
         let run = runner.run(target, &plan, Guards::Unmapped, Effort::Quick)?;
         Ok(runner.allocations.filter(|_| matches!(run, Run::Complete)))
@@ -317,16 +317,23 @@ impl<'a> Oracle<'a> {
 
     /// Whether a worker can judge the target's cases by the batch.
     pub fn can_batch(&self, target: &Target) -> bool {
-        let suits_device =
-            self.backend.guards(Guards::Unmapped).is_none_or(|guards| guards == Guards::Unmapped && can_group(target));
-        suits_device && !target.is_python() && self.backend.referee.is_none()
+        let suits_device = match self.backend.guards(Guards::Unmapped) {
+            None if !target.is_python() => true,
+            guards => guards != Some(Guards::Sink) && can_group(target),
+        };
+        suits_device && self.backend.referee.is_none()
     }
 
     /// The device's own verdicts, which have yet to be [`Self::located`]. `None` if the user interrupts.
     pub fn check_batch(&mut self, target: &Arc<Target>, batch: Batch) -> Result<Option<Reply<Judgements>>> {
         let options =
             Options { guards: Guards::Unmapped, effort: Effort::Quick, max_memory: self.max_memory, outputs: false };
-        self.device.send(self.backend, target, &Work::Batch(batch), options)
+        if !target.is_python() {
+            return self.device.send(self.backend, target, &Work::Batch(batch), options);
+        }
+        let mut runner = Runner::new(self.backend.torch(), &mut self.python, target, self.max_memory)?;
+        let outcome = judge_callables(&mut runner, target, &batch, options);
+        Ok(Some(Reply { outcome, reached: None, spent: runner.is_spent(), cold: runner.cold }))
     }
 
     /// The device's verdict, with the place of a GPU's failure if the emulator can supply it.

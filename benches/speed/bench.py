@@ -88,11 +88,10 @@ class Bench:
         path.write_text(f'op = "relu"\nsource = "{self.relu_ptx.name}"\n' + launch * launches)
         return path
 
-    @cached_property
-    def pytorch_rates(self) -> dict[str, dict[str, Rate]]:
+    def pytorch_rates(self, ops: Sequence[str], *processes: int) -> dict[str, dict[str, Rate]]:
         """By the number of processes, then by the op and the way of drawing cases."""
         device = "cuda" if self.device == "cuda" else "cpu"
-        result = self.script("pytorch.py", "small", device, self.scale, 1, len(CORES)).result
+        result = self.script("pytorch.py", "small", device, self.scale, ",".join(ops), *processes).result
         return {count: {name: Rate(*rate) for name, rate in rates.items()} for count, rates in result.items()}
 
 

@@ -28,9 +28,10 @@ Row = tuple[str, object, object, float]
 def small(bench: Bench) -> Iterator[Row]:
     # The driver compiles each kernel once, and keeps it.
     bench.warpfuzz("fuzz", *(HERE / f"{op}.toml" for op in OPS), "--device", bench.device, "--cases", 1)
+    baselines = bench.pytorch_rates(OPS, 1, len(CORES))
     for op in OPS:
         ours = bench.fuzz([op], bench.device, 300_000)
-        for count, rates in bench.pytorch_rates.items():
+        for count, rates in baselines.items():
             for way, name in (("hypothesis", "Hypothesis"), ("bare", "bare loop")):
                 theirs = rates[f"{op} {way}"]
                 yield f"Small `{op}`", ours, f"{name} ×{count}: {theirs}", ours.cases / theirs.cases
@@ -41,7 +42,7 @@ def python(bench: Bench) -> Iterator[Row]:
     device, seconds = "cuda" if bench.device == "cuda" else "cpu", 6 * bench.scale
     flags = ["--device", device, "--python", sys.executable, "--time", f"{round(1000 * seconds)}ms"]
     ours = Rate(*(count / seconds for count in counts(bench.warpfuzz("fuzz", HERE / "python.toml", *flags))))
-    theirs = bench.pytorch_rates["1"]["softmax hypothesis"]
+    theirs = bench.pytorch_rates(["softmax"], 1)["1"]["softmax hypothesis"]
     yield "Small `softmax`, as a Python target", ours, f"Hypothesis ×1: {theirs}", ours.cases / theirs.cases
 
 

@@ -1,6 +1,6 @@
 """The baselines that use PyTorch, CPU against GPU. Each prints its figures as JSON.
 
-pytorch.py small DEVICE SECONDS PROCESSES...
+pytorch.py small DEVICE SECONDS OP,... PROCESSES...
 pytorch.py huge DEVICE ELEMENTS
 """
 
@@ -85,13 +85,13 @@ class Checker:
         settings(hypothesis.given(hypothesis.strategies.data())(test))()
 
 
-def rates(device: str, seconds: float, together: Barrier, results: Any) -> None:
+def rates(device: str, seconds: float, ops: list[str], together: Barrier, results: Any) -> None:
     torch.set_num_threads(1)
     random.seed()
     # Hypothesis prints its seed when a test is cut short.
     sys.stdout = sys.stderr
     try:
-        for make in (max_pool1d, softmax, index_select):
+        for make in (make for make in (max_pool1d, softmax, index_select) if make.__name__ in ops):
             checker = Checker(make, device)
             for step in (Checker.hypothesis, Checker.bare):
                 # The first case loads the op's kernels.
@@ -104,11 +104,11 @@ def rates(device: str, seconds: float, together: Barrier, results: Any) -> None:
         raise
 
 
-def small(device: str, seconds: float, processes: int) -> dict[str, list[float]]:
+def small(device: str, seconds: float, ops: list[str], processes: int) -> dict[str, list[float]]:
     # Children that are forked before CUDA starts need not import PyTorch again.
     context = multiprocessing.get_context("fork")
     together, results = context.Barrier(processes), context.SimpleQueue()
-    children = [context.Process(target=rates, args=(device, seconds, together, results)) for _ in range(processes)]
+    children = [context.Process(target=rates, args=(device, seconds, ops, together, results)) for _ in range(processes)]
     for child in children:
         child.start()
     for child in children:
@@ -130,8 +130,8 @@ def huge(device: str, elements: int) -> float:
 
 
 if __name__ == "__main__":
-    job, device, amount, *counts = sys.argv[1:]
+    job, device, amount, *rest = sys.argv[1:]
     if job == "huge":
         print(json.dumps(huge(device, int(amount))))
     else:
-        print(json.dumps({count: small(device, float(amount), int(count)) for count in counts}))
+        print(json.dumps({count: small(device, float(amount), rest[0].split(","), int(count)) for count in rest[1:]}))

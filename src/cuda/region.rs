@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::arena::Mapping;
 use crate::case::Side;
 use crate::target::{Buffer, Plan};
-use crate::tensor::{DType, Fill, MAX_RANK};
+use crate::tensor::{DType, MAX_RANK};
 use crate::verdict::{Failure, Kind};
 
 /// The sizes of `Region`, `Axes` and `Damage` in `sweep.cu`.
@@ -84,33 +84,12 @@ pub fn encode(regions: &[Region]) -> Vec<u64> {
     for (index, region) in regions.iter().enumerate() {
         let tensor = &region.buffer.tensor;
         let (dtype, layout, size) = (tensor.dtype, &tensor.layout, tensor.dtype.size());
-        let table = words.len() as u64;
-        let fill = match &tensor.fill {
-            None => [0; 4],
-            Some(Fill::Uniform { seed, low, high }) => [1, *seed, *low as u64, high.abs_diff(*low).wrapping_add(1)],
-            Some(Fill::Real { seed, center, exponent }) => [2, *seed, *center as u64, *exponent as u64],
-            Some(Fill::Ramp { low, high, run }) => [3, *run, *low as u64, high.abs_diff(*low)],
-            Some(Fill::Rows { origin, extent, pitch, step }) => {
-                words.extend(
-                    (0..extent.len())
-                        .flat_map(|c| [origin[c] as u64, extent[c], pitch[c], extent[c + 1..].iter().product()]),
-                );
-                [4, extent.len() as u64, extent.iter().product(), *step]
-            }
-            Some(literal) => {
-                let len = literal.literal_len().unwrap_or(1) as u64;
-                words.extend((0..len).map(|offset| literal.bits(dtype, offset)));
-                [5, len, 0, 0]
-            }
-        };
-        let patches = words.len() as u64;
-        words.extend(tensor.patches.iter().flat_map(|patch| [patch.at, dtype.encode_int(patch.value)]));
+        let fill = tensor.fill_fields(&mut words);
         let nesting = if layout.has_gaps() { layout.nesting() } else { Vec::new() };
         let fields = [
             &[region.address, region.bytes, (region.start - region.address) / size, layout.span()][..],
             &[size, dtype as u64, region.buffer.poison, u64::from(!region.buffer.is_writable())],
             &fill,
-            &[table, patches, tensor.patches.len() as u64],
             &axes(nesting.into_iter().map(|axis| (layout.shape[axis], layout.strides[axis]))),
         ];
         words[index * REGION_WORDS..].iter_mut().zip(fields.into_iter().flatten()).for_each(|(to, word)| *to = *word);

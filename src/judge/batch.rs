@@ -51,7 +51,9 @@ pub struct Judgements {
 
 /// Whether one run settles each case, with a reference that all cores can compute at once.
 pub fn can_group(target: &Target) -> bool {
-    target.manifest().op.reference.is_some() && target.python.is_none()
+    let manifest = target.manifest();
+    let needs_python = target.python.is_some() || manifest.callable.as_ref().is_some_and(|it| !it.on_cpu.is_empty());
+    manifest.op.reference.is_some() && !needs_python
 }
 
 pub fn judge_batch(

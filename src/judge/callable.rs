@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Options, Outcome, judge};
+use super::{Batch, Judged, Judgements, Options, Outcome, judge, judge_batch};
 use crate::case::Case;
 use crate::device::{Device, Effort, Run};
 use crate::error::{Result, grouped};
@@ -34,6 +34,23 @@ pub fn judge_callable(runner: &mut Runner, target: &Arc<Target>, case: &Case, op
         failure = passed.poison_in_outputs()?;
     }
     Ok(Outcome::Verdict(failure.map_or(Verdict::Pass(checked), Verdict::from)))
+}
+
+/// A callable may return one buffer from every call, or finish on a stream of its own, so a group can
+/// make a sound case look wrong. What fails there, or is not all compared, must run alone.
+pub fn judge_callables(
+    runner: &mut Runner,
+    target: &Arc<Target>,
+    batch: &Batch,
+    options: Options,
+) -> Result<Judgements> {
+    let mut judgements = judge_batch(runner, target, batch, options)?;
+    let is_settled = |judged: &Judged| match &judged.verdict {
+        Verdict::Pass(checked) => checked.elements == checked.total,
+        other => matches!(other, Verdict::Refused(_)),
+    };
+    judgements.cases.iter_mut().for_each(|case| *case = case.take().filter(is_settled));
+    Ok(judgements)
 }
 
 /// A case that has just run, and passed so far.

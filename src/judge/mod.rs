@@ -22,7 +22,7 @@ use crate::verdict::{Checked, Kind, OutputBits, Verdict};
 use trial::Trial;
 
 pub use batch::{Batch, Judged, Judgements, can_group, judge_batch};
-pub use callable::{budget, judge_callable};
+pub use callable::{budget, judge_callable, judge_callables};
 pub use edges::{EDGE_CLASSES, Edge, Traits, promised_edges};
 
 /// The most elements in a case whose values are held in lists.

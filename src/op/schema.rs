@@ -186,6 +186,11 @@ impl Schema {
         all.filter(|(name, _)| !name.contains(['.', '(']))
     }
 
+    /// Their values, in the same order.
+    pub fn named_sizes(&self, sizes: &Sizes) -> Vec<i128> {
+        self.named_slots().map(|(_, slot)| sizes.0[slot]).collect()
+    }
+
     /// Evaluates every slot and checks no constraint. Tensors past `layouts` are contiguous.
     pub fn measure(&self, vars: &[i64], dtype: DType, layouts: &[&Layout]) -> std::result::Result<Sizes, Invalid> {
         let mut env = Vec::with_capacity(self.scope.len());

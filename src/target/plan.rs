@@ -18,6 +18,8 @@ pub struct Plan {
     pub placement: Placement,
     pub align: u64,
     pub work: u64,
+    /// What a Python target is told of the dims, parameters and derived sizes.
+    pub named_sizes: Vec<i128>,
 }
 
 #[derive(Clone, Debug)]
@@ -207,7 +209,9 @@ impl Target {
     pub fn plan(&self, case: &Case, sizes: &Sizes) -> Result<Plan> {
         let (manifest, schema) = (self.manifest(), self.space.schema());
         let (placement, align) = (case.placement, manifest.promise.align);
-        let mut plan = Plan { buffers: Vec::new(), calls: Vec::new(), placement, align, work: schema.work(sizes)? };
+        let (work, named_sizes) =
+            (schema.work(sizes)?, if self.is_python() { schema.named_sizes(sizes) } else { Vec::new() });
+        let mut plan = Plan { buffers: Vec::new(), calls: Vec::new(), placement, align, work, named_sizes };
         for (index, (decl, init)) in schema.tensors.iter().zip(&manifest.init).enumerate() {
             let dtype: DType = decl.dtype(case.dtype);
             let mut tensor = match (init, case.tensors.get(&decl.name)) {

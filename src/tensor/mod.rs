@@ -57,6 +57,30 @@ impl Tensor {
         }
     }
 
+    /// The fields that `src/cuda/fill.cuh` reads, from `kind` to `patch_count`. Its tables go into `words`.
+    pub fn fill_fields(&self, words: &mut Vec<u64>) -> [u64; 7] {
+        let table = words.len() as u64;
+        let [kind, a, b, c] = match &self.fill {
+            None => [0; 4],
+            Some(Fill::Uniform { seed, low, high }) => [1, *seed, *low as u64, high.abs_diff(*low).wrapping_add(1)],
+            Some(Fill::Real { seed, center, exponent }) => [2, *seed, *center as u64, *exponent as u64],
+            Some(Fill::Ramp { low, high, run }) => [3, *run, *low as u64, high.abs_diff(*low)],
+            Some(Fill::Rows { origin, extent, pitch, step }) => {
+                let column = |c: usize| [origin[c] as u64, extent[c], pitch[c], extent[c + 1..].iter().product()];
+                words.extend((0..extent.len()).flat_map(column));
+                [4, extent.len() as u64, extent.iter().product(), *step]
+            }
+            Some(literal) => {
+                let len = literal.literal_len().unwrap_or(1) as u64;
+                words.extend((0..len).map(|offset| literal.bits(self.dtype, offset)));
+                [5, len, 0, 0]
+            }
+        };
+        let patches = words.len() as u64;
+        words.extend(self.patches.iter().flat_map(|patch| [patch.at, self.dtype.encode_int(patch.value)]));
+        [kind, a, b, c, table, patches, self.patches.len() as u64]
+    }
+
     #[inline]
     pub fn real(&self, index: &[u64]) -> f64 {
         self.dtype.decode(self.bits(self.layout.offset_of(index)))

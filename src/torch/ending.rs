@@ -91,7 +91,7 @@ impl Ending<'_> {
 }
 
 /// The finding that a `CUresult` stands for, if it is one that a kernel causes.
-fn fault(status: i32) -> Option<Failure> {
+pub fn fault(status: i32) -> Option<Failure> {
     let (kind, message) = match status {
         700 | 717 => (Kind::OutOfBounds, "an illegal memory access"),
         716 => (Kind::Misaligned, "a misaligned memory access"),

@@ -4,6 +4,7 @@
 //! guarded memory, and also computes the references that need PyTorch on the CPU.
 
 mod ending;
+mod group;
 mod host;
 mod link;
 mod wire;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use crate::case::Case;
 use crate::compare::{Chunk, Readback};
-use crate::device::{Device, Effort, Guards, Run};
+use crate::device::{Device, Effort, Group, Guards, Run};
 use crate::error::{Error, Result};
 use crate::manifest::{Callable, Rule};
 use crate::space::Part;
@@ -56,14 +57,12 @@ impl Seat {
     }
 }
 
-/// Runs one case of a Python target, and whatever variations of it the judge needs.
+/// Runs a case of a Python target with whatever variations of it the judge needs, or a batch of cases.
 pub struct Runner<'a> {
     host: &'a Host,
     seat: &'a mut Seat,
     target: &'a Arc<Target>,
     callable: &'a Callable,
-    /// The values of the dims, parameters and derived sizes.
-    sizes: Vec<i128>,
     max_memory: u64,
     /// The last run's outputs that came with its reply: the buffer, an element's size, and the bytes.
     inline: Vec<(usize, u64, Vec<u8>)>,
@@ -76,30 +75,10 @@ pub struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(
-        host: &'a Host,
-        seat: &'a mut Seat,
-        target: &'a Arc<Target>,
-        case: &Case,
-        max_memory: u64,
-    ) -> Result<Self> {
+    pub fn new(host: &'a Host, seat: &'a mut Seat, target: &'a Arc<Target>, max_memory: u64) -> Result<Self> {
         let callable = target.manifest().callable.as_ref().ok_or_else(|| Error::harness("not a Python target"))?;
-        let sizes = target.space.schema().measure(&target.space.vars_of(case), case.dtype, &[]);
-        // The judge refuses a case that has no sizes before it runs.
-        let sizes = sizes.map_or(Vec::new(), |sizes| wire::named_sizes(target, &sizes));
         let inline = Vec::new();
-        Ok(Self {
-            host,
-            seat,
-            target,
-            callable,
-            sizes,
-            max_memory,
-            inline,
-            faulted: false,
-            cold: false,
-            allocations: None,
-        })
+        Ok(Self { host, seat, target, callable, max_memory, inline, faulted: false, cold: false, allocations: None })
     }
 
     /// A fork that has the target loaded, and the target's number there.
@@ -142,22 +121,29 @@ impl<'a> Runner<'a> {
         }
     }
 
+    /// The request for these cases and what follows it. Outputs that are `wanted` come back with the reply.
+    fn request<'p>(
+        &self,
+        target: usize,
+        plans: &[&'p Plan],
+        guards: Guards,
+        wanted: impl Fn(usize) -> bool,
+    ) -> (wire::Cases<'p>, Vec<u8>) {
+        let (rules, limit) = (&self.target.manifest().rules, self.max_memory.saturating_add(LIBRARY_MEMORY));
+        let (mut cases, data) = wire::Cases::new(self.target, plans, guards, limit, self.host.is_gpu());
+        cases.send =
+            wire::outputs(self.target).filter(|&index| rules[index] != Rule::Ignore && wanted(index)).collect();
+        (cases.target, cases.record) = (target, self.allocations.is_some());
+        (cases, data)
+    }
+
     fn try_run(&mut self, plan: &Plan, guards: Guards, effort: Effort) -> Result<std::result::Result<Run, Lost>> {
         let (mut link, number) = match self.link()? {
             Ok(loaded) => loaded,
             Err(lost) => return Ok(Err(lost)),
         };
-        let manifest = self.target.manifest();
         let is_short = |index: usize| plan.buffers[index].tensor.layout.numel() * 8 <= INLINE_BYTES;
-        let sent = wire::outputs(self.target).filter(|&index| manifest.rules[index] != Rule::Ignore && is_short(index));
-        let (mut data, limit) = (Vec::new(), self.max_memory.saturating_add(LIBRARY_MEMORY));
-        let request = wire::Run {
-            target: number,
-            sizes: &self.sizes,
-            send: sent.collect(),
-            record: self.allocations.is_some(),
-            ..wire::Run::new(self.target, plan, guards, limit, self.host.is_gpu(), &mut data)
-        };
+        let (request, data) = self.request(number, &[plan], guards, is_short);
         let (sent, timeout) = (request.send.clone(), self.timeout(plan, effort));
         let mut ending = Ending { target: self.target, plan, backward: false };
         let mut reply = link.ask(&Request::Run(request), &data, THOROUGH_TIME);
@@ -242,6 +228,14 @@ impl Device for Runner<'_> {
             }
         }
         Err(Error::harness(format!("{ATTEMPTS} Python processes in a row were lost; the last {fate}")))
+    }
+
+    fn group_buffers(&self) -> Option<usize> {
+        Some(group::BUFFERS)
+    }
+
+    fn run_group(&mut self, _: &Arc<Target>, plans: &[&Plan]) -> Result<Group> {
+        self.try_group(plans)
     }
 
     fn is_spent(&self) -> bool {

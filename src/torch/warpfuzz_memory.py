@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +26,16 @@ def raw(tensor: Tensor) -> bytes:
     """Its elements in row-major order."""
     dense = tensor.detach().cpu().contiguous()
     return ctypes.string_at(dense.data_ptr(), dense.numel() * dense.element_size())
+
+
+def joined(tensors: list[Tensor]) -> bytes:
+    """The elements of each in turn, in one download."""
+    flat = [tensor.contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8) for tensor in tensors]
+    return raw(torch.cat(flat)) if flat else b""
+
+
+def packed(fields: list[int]) -> bytes:
+    return struct.pack(f"{len(fields)}Q", *fields)
 
 
 def laid_out(storage: Tensor, spec: dict[str, Any]) -> Tensor:
@@ -56,19 +67,22 @@ class GpuMemory:
         self.device = device
         self.probe = torch.zeros(1, device=device)
         self.found = (ctypes.c_uint64 * 3)()
-        self.words: list[Tensor] = []
+        self.words: Tensor | None = None
 
-    def prepare(self, settings: list[int], specs: list[dict[str, Any]], data: list[bytearray]) -> list[Tensor]:
-        self.words = []
-        self.call(self.library.guard_begin((ctypes.c_uint64 * len(settings))(*settings)))
-        inputs = []
-        for spec, words in zip(specs, data):
+    def begin(self, settings: list[int], data: bytearray) -> None:
+        """Starts the cases that one check covers."""
+        self.words = None
+        self.call(self.library.guard_begin(packed(settings)))
+        self.words = torch.frombuffer(data, dtype=torch.int64).to(self.device) if data else None
+
+    def prepare(self, settings: list[int], specs: list[dict[str, Any]]) -> list[Tensor]:
+        self.call(self.library.guard_add(packed(settings)))
+        inputs, words = [], 0 if self.words is None else self.words.data_ptr()
+        for spec in specs:
             storage = torch.empty(spec["offset"] + spec["span"], dtype=DTYPES[spec["dtype"]], device=self.device)
             inputs.append(laid_out(storage, spec))
             if spec["span"]:
-                self.words += [torch.frombuffer(words, dtype=torch.int64).to(self.device)] if words else []
-                fields = [inputs[-1].data_ptr(), spec["span"], self.words[-1].data_ptr() if words else 0, *spec["fill"]]
-                self.call(self.library.guard_fill((ctypes.c_uint64 * len(fields))(*fields)))
+                self.call(self.library.guard_fill(packed([inputs[-1].data_ptr(), spec["span"], words, *spec["fill"]])))
         self.call(self.library.guard_seal())
         return inputs
 
@@ -103,12 +117,16 @@ class CpuMemory:
     def __init__(self) -> None:
         torch.use_deterministic_algorithms(True, warn_only=True)
         self.buffers: list[tuple[Tensor, Tensor]] = []
+        self.data = bytearray()
 
-    def prepare(self, settings: list[int], specs: list[dict[str, Any]], data: list[bytearray]) -> list[Tensor]:
-        self.buffers, inputs = [], []
+    def begin(self, settings: list[int], data: bytearray) -> None:
+        self.buffers, self.data = [], data
+
+    def prepare(self, settings: list[int], specs: list[dict[str, Any]]) -> list[Tensor]:
+        inputs = []
         poison = settings[3].to_bytes(2, "little") * (self.SLACK // 2)
-        for spec, elements in zip(specs, data):
-            dtype = DTYPES[spec["dtype"]]
+        for spec in specs:
+            dtype, elements = DTYPES[spec["dtype"]], self.data[slice(*spec["fill"])]
             skipped = bytes(spec["offset"] * dtype.itemsize)
             before = torch.frombuffer(bytearray(poison + skipped + elements + poison), dtype=torch.uint8)
             buffer = before.clone()

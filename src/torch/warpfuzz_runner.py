@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from warpfuzz_compare import Judge, examples, find_poison, roundoff_of
-from warpfuzz_memory import DTYPES, CpuMemory, Damage, GpuMemory, raw
+from warpfuzz_memory import DTYPES, CpuMemory, Damage, GpuMemory, joined, raw
 from warpfuzz_user import MisuseError, bind, complaint, load, printable, split
 
 Json = dict[str, Any]
@@ -87,14 +87,45 @@ class Runner:
         send(self.connection, "ready")
 
     def run(self, request: Json) -> None:
-        self.target, self.tensors = self.targets[request["target"]], {}
-        data = [bytearray(self.reader.read(spec["bytes"])) for spec in request["inputs"]]
-        ended: Json = {"raised": None, "misfit": None, "sizes": [], "sent": []}
+        ended = self.attempt(request, request["cases"][0], self.begin(request))
+        status, damage = self.memory.check(with_inputs=True)
+        ended |= {"status": status, "damage": damage and self.locate(damage), "exhausted": self.memory.is_exhausted()}
+        is_clean = not (status or damage or ended["raised"] or ended["misfit"])
+        outputs = [raw(self.tensors[index]) for index in request["send"] if is_clean]
+        send(self.connection, {"ended": ended | {"sent": list(map(len, outputs))}}, *outputs)
+
+    def group(self, request: Json) -> None:
+        data = self.begin(request)
+        endings: list[Json] = []
+        # The check needs the inputs as well.
+        held: list[Tensor] = []
+        outputs: list[Tensor] = []
+        for case in request["cases"]:
+            ended = self.attempt(request, case, None if endings else data)
+            own = [] if ended["raised"] or ended["misfit"] else [self.tensors[index] for index in request["send"]]
+            endings.append(ended | {"status": 0, "exhausted": False, "sent": [output.nbytes for output in own]})
+            held += self.tensors.values()
+            outputs += own
+        status, damage = self.memory.check(with_inputs=True) if endings else (0, None)
+        if status or damage or self.memory.is_exhausted():
+            endings, outputs = [], []
+        send(self.connection, {"group": [status, endings]}, joined(outputs))
+
+    def begin(self, request: Json) -> bytearray:
+        self.target = self.targets[request["target"]]
+        return bytearray(self.reader.read(request["bytes"]))
+
+    def attempt(self, request: Json, case: Json, data: bytearray | None) -> Json:
+        """Runs a case, and leaves its memory unchecked. The first of a request brings the data."""
+        self.tensors = {}
+        ended: Json = {"raised": None, "misfit": None, "sizes": []}
         try:
-            inputs = self.memory.prepare(request["settings"], request["inputs"], data)
+            if data is not None:
+                self.memory.begin(case["settings"], data)
+            inputs = self.memory.prepare(case["settings"], case["inputs"])
             self.tensors.update(zip(self.target.inputs, inputs))
             with self.memory.recording(ended["sizes"]) if request["record"] else contextlib.nullcontext():
-                ended["misfit"] = self.passes(request, inputs)
+                ended["misfit"] = self.passes(case, inputs, is_alone=request["do"] == "run")
         except BaseException as error:  # noqa: BLE001 - as above
             ended["raised"] = {
                 "refuses": isinstance(error, REFUSALS),
@@ -103,24 +134,21 @@ class Runner:
             }
             with contextlib.suppress(RuntimeError):
                 self.memory.flush()
-        status, damage = self.memory.check(with_inputs=True)
-        ended |= {"status": status, "damage": damage and self.locate(damage), "exhausted": self.memory.is_exhausted()}
-        is_clean = not (status or damage or ended["raised"] or ended["misfit"])
-        outputs = [raw(self.tensors[index]) for index in request["send"] if is_clean]
-        send(self.connection, {"ended": ended | {"sent": list(map(len, outputs))}}, *outputs)
+        return ended
 
-    def passes(self, request: Json, inputs: list[Tensor]) -> tuple[int, str] | None:
+    def passes(self, case: Json, inputs: list[Tensor], is_alone: bool) -> tuple[int, str] | None:
         """Runs forward and, if all is well, backward. Returns an output that does not fit the op."""
-        target, dtype = self.target, DTYPES[request["dtype"] or "f32"]
-        scope = target.scope(inputs, request["sizes"], [0] * len(target.firsts), device=self.device, dtype=dtype)
-        send(self.connection, {"started": {"backward": False}})
+        target, dtype = self.target, DTYPES[case["dtype"] or "f32"]
+        scope = target.scope(inputs, case["sizes"], [0] * len(target.firsts), device=self.device, dtype=dtype)
+        if is_alone:
+            send(self.connection, {"started": {"backward": False}})
         with target.context(scope) if target.context else contextlib.nullcontext():
             outputs = target.forward(target.code, scope)
-            misfit = self.keep(outputs, request["outputs"])
+            misfit = self.keep(outputs, case["outputs"])
             if misfit or not target.spec["backward"] or any(self.memory.check(with_inputs=False)):
                 return misfit
             send(self.connection, {"started": {"backward": True}})
-            return self.keep(outputs + target.backward(outputs, scope), request["outputs"])
+            return self.keep(outputs + target.backward(outputs, scope), case["outputs"])
 
     def keep(self, outputs: list[Any], specs: list[Any]) -> tuple[int, str] | None:
         self.memory.flush()

@@ -12,17 +12,20 @@ use crate::case::{Case, Side};
 use crate::device::Guards;
 use crate::error::{Error, Result};
 use crate::manifest::{Callable, Code, Rule};
-use crate::op::{Role, Sizes};
+use crate::op::Role;
 use crate::python;
 use crate::space::Part;
 use crate::target::{Plan, Target};
-use crate::tensor::{DType, Fill, Tensor};
+use crate::tensor::{DType, Tensor};
 
 #[derive(Serialize)]
 #[serde(tag = "do", rename_all = "lowercase")]
 pub enum Request<'a> {
     Load(Load<'a>),
-    Run(Run<'a>),
+    /// One case.
+    Run(Cases<'a>),
+    /// Small cases, whose memory is checked once for all.
+    Group(Cases<'a>),
     /// Elements of an output, in row-major order.
     Read {
         output: usize,
@@ -42,6 +45,8 @@ pub enum Reply {
         backward: bool,
     },
     Ended(Ended),
+    /// The context's `CUresult`, and how each case ended. There are none if memory was damaged or short.
+    Group(i32, Vec<Ended>),
     Bytes(u64),
     Compared(Compared),
     Suspect(Option<Suspect>),
@@ -57,10 +62,6 @@ fn passed(target: &Target, role: Role) -> impl Iterator<Item = usize> {
 
 pub fn outputs(target: &Target) -> impl Iterator<Item = usize> {
     passed(target, Role::Output)
-}
-
-pub fn named_sizes(target: &Target, sizes: &Sizes) -> Vec<i128> {
-    target.space.schema().named_slots().map(|(_, slot)| sizes.0[slot]).collect()
 }
 
 #[derive(Serialize)]
@@ -110,92 +111,81 @@ impl<'a> Load<'a> {
 }
 
 #[derive(Serialize)]
-pub struct Input<'a> {
+struct Input<'a> {
     dtype: DType,
     shape: &'a [u64],
     strides: &'a [u64],
     offset: u64,
     span: u64,
-    /// The fields of `Input` in `kernels.cu`, from `size` on.
-    fill: [u64; 9],
-    /// What follows for it: the fill's words on a GPU, and its storage on the CPU.
-    bytes: usize,
+    /// On a GPU, the fields of `Input` in `kernels.cu` from `size` on. On the CPU, the first and
+    /// the end byte of its storage in what follows the request.
+    fill: Vec<u64>,
 }
 
 #[derive(Serialize)]
-pub struct Run<'a> {
+struct CaseText<'a> {
+    sizes: &'a [i128],
+    dtype: Option<DType>,
+    inputs: Vec<Input<'a>>,
+    outputs: Vec<(DType, &'a [u64])>,
+    /// `Settings` in `heap.rs`.
+    settings: [u64; 7],
+}
+
+#[derive(Serialize)]
+pub struct Cases<'a> {
     pub target: usize,
-    pub sizes: &'a [i128],
     /// The outputs that follow the reply.
     pub send: Vec<usize>,
     /// Whether to list the allocations.
     pub record: bool,
-    pub dtype: Option<DType>,
-    pub inputs: Vec<Input<'a>>,
-    pub outputs: Vec<(DType, &'a [u64])>,
-    /// `Settings` in `heap.rs`.
-    pub settings: [u64; 7],
+    cases: Vec<CaseText<'a>>,
+    /// How much follows the request: the fills' words on a GPU, and the inputs on the CPU.
+    bytes: usize,
 }
 
-impl<'a> Run<'a> {
-    pub fn new(target: &Target, plan: &'a Plan, guards: Guards, limit: u64, on_gpu: bool, data: &mut Vec<u8>) -> Self {
-        let input = |index: usize| {
-            let (tensor @ Tensor { dtype, layout, .. }, start) = (&plan.buffers[index].tensor, data.len());
-            let (fill, words) = if on_gpu { encode(tensor) } else { Default::default() };
-            data.extend(words.iter().flat_map(|word| word.to_le_bytes()));
-            for at in (0..layout.span()).take_while(|_| !on_gpu) {
-                data.extend_from_slice(&tensor.bits(at).to_le_bytes()[..dtype.size() as usize]);
-            }
-            let (shape, strides, bytes) = (&layout.shape, &layout.strides, data.len() - start);
-            Input { dtype: *dtype, shape, strides, offset: layout.offset, span: layout.span(), fill, bytes }
+impl<'a> Cases<'a> {
+    /// Also returns what follows the request.
+    pub fn new(target: &Target, plans: &[&'a Plan], guards: Guards, limit: u64, on_gpu: bool) -> (Self, Vec<u8>) {
+        let (mut words, mut data) = (Vec::new(), Vec::new());
+        let mut input = |tensor: &'a Tensor| {
+            let (Tensor { dtype, layout, .. }, start) = (tensor, data.len() as u64);
+            let fill = if on_gpu {
+                [dtype.size(), *dtype as u64].into_iter().chain(tensor.fill_fields(&mut words)).collect()
+            } else {
+                for at in 0..layout.span() {
+                    data.extend_from_slice(&tensor.bits(at).to_le_bytes()[..dtype.size() as usize]);
+                }
+                vec![start, data.len() as u64]
+            };
+            let (shape, strides) = (&layout.shape, &layout.strides);
+            Input { dtype: *dtype, shape, strides, offset: layout.offset, span: layout.span(), fill }
         };
-        let output = |index: usize| (plan.buffers[index].tensor.dtype, &plan.buffers[index].tensor.layout.shape[..]);
-        let pattern = |writable, tag| plan.placement.poison.pattern(writable, tag).into();
-        let (sinks, flush_end) = ((guards == Guards::Sink).into(), (plan.placement.flush == Side::End).into());
-        let mut of_case =
-            target.space.schema().tensors.iter().zip(&plan.buffers).filter(|(decl, _)| decl.dtype.is_none());
-        Self {
-            target: 0,
-            sizes: &[],
-            send: Vec::new(),
-            record: false,
-            dtype: of_case.next().map(|(_, buffer)| buffer.tensor.dtype),
-            inputs: passed(target, Role::Input).map(input).collect(),
-            outputs: outputs(target).map(output).collect(),
-            settings: [
-                limit,
-                sinks,
-                flush_end,
-                pattern(false, 1),
-                pattern(true, 1),
-                pattern(false, 0),
-                pattern(true, 0),
-            ],
-        }
+        let of_case = target.space.schema().tensors.iter().position(|decl| decl.dtype.is_none());
+        let case = |&plan: &&'a Plan| {
+            let tensor = |index: usize| &plan.buffers[index].tensor;
+            let pattern = |writable, tag| plan.placement.poison.pattern(writable, tag).into();
+            let (sinks, at_end) = ((guards == Guards::Sink).into(), (plan.placement.flush == Side::End).into());
+            CaseText {
+                sizes: &plan.named_sizes,
+                dtype: of_case.map(|index| tensor(index).dtype),
+                inputs: passed(target, Role::Input).map(tensor).map(&mut input).collect(),
+                outputs: outputs(target).map(tensor).map(|output| (output.dtype, &output.layout.shape[..])).collect(),
+                settings: [
+                    limit,
+                    sinks,
+                    at_end,
+                    pattern(false, 1),
+                    pattern(true, 1),
+                    pattern(false, 0),
+                    pattern(true, 0),
+                ],
+            }
+        };
+        let cases = plans.iter().map(case).collect();
+        data.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+        (Self { target: 0, send: Vec::new(), record: false, cases, bytes: data.len() }, data)
     }
-}
-
-fn encode(tensor: &Tensor) -> ([u64; 9], Vec<u64>) {
-    let (dtype, mut words) = (tensor.dtype, Vec::new());
-    let [kind, a, b, c] = match &tensor.fill {
-        None => [0; 4],
-        Some(Fill::Uniform { seed, low, high }) => [1, *seed, *low as u64, high.abs_diff(*low).wrapping_add(1)],
-        Some(Fill::Real { seed, center, exponent }) => [2, *seed, *center as u64, *exponent as u64],
-        Some(Fill::Ramp { low, high, run }) => [3, *run, *low as u64, high.abs_diff(*low)],
-        Some(Fill::Rows { origin, extent, pitch, step }) => {
-            let column = |c: usize| [origin[c] as u64, extent[c], pitch[c], extent[c + 1..].iter().product()];
-            words.extend((0..extent.len()).flat_map(column));
-            [4, extent.len() as u64, extent.iter().product(), *step]
-        }
-        Some(literal) => {
-            let len = literal.literal_len().unwrap_or(1) as u64;
-            words.extend((0..len).map(|offset| literal.bits(dtype, offset)));
-            [5, len, 0, 0]
-        }
-    };
-    let patches = words.len() as u64;
-    words.extend(tensor.patches.iter().flat_map(|patch| [patch.at, dtype.encode_int(patch.value)]));
-    ([dtype.size(), dtype as u64, kind, a, b, c, 0, patches, tensor.patches.len() as u64], words)
 }
 
 #[derive(Deserialize)]
@@ -283,7 +273,7 @@ impl Compare {
     pub fn new(target: &Target, callable: &Callable, case: &Case, parts: &[Part]) -> Self {
         let pairs = |ranges: &Vec<Range<u64>>| ranges.iter().map(|range| [range.start, range.end]).collect();
         let part = |part: &Part| PartText {
-            sizes: named_sizes(target, &part.sizes),
+            sizes: target.space.schema().named_sizes(&part.sizes),
             firsts: part.firsts.clone(),
             slices: part.slices.iter().map(pairs).collect(),
             kept: part.kept.iter().map(|(output, kept)| (*output, pairs(kept))).collect(),

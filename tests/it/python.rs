@@ -105,6 +105,33 @@ fn gpu_finds_each_planted_bug() {
     finds_each_planted_bug("cuda");
 }
 
+/// From its 33rd case on, a target's small cases run in groups.
+fn groups_hide_nothing_and_invent_nothing(device: &str) {
+    let project = planted(&["reuses_its_output", "late_wrong_value", "late_overrun"]);
+    let fuzz = |function: &str| {
+        run(
+            &project,
+            device,
+            &format!("fuzz {function}.toml --cases 400 --seed 1 --jobs 1 --max-memory 64KiB --no-shrink"),
+        )
+    };
+    assert!(fuzz("reuses_its_output").exits(0).target()["cases"]["passed"].as_u64() > Some(350));
+    assert_eq!(fuzz("late_wrong_value").exits(1).findings()[0]["kind"], "mismatch");
+    assert_eq!(fuzz("late_overrun").exits(1).findings()[0]["kind"], "out-of-bounds");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn groups_hide_nothing_and_invent_nothing_on_the_cpu() {
+    groups_hide_nothing_and_invent_nothing("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU and PyTorch"]
+fn gpu_groups_hide_nothing_and_invent_nothing() {
+    groups_hide_nothing_and_invent_nothing("cuda");
+}
+
 fn survives_mistakes(device: &str) {
     let functions = ["misspelt", "no_tensor", "exits", "absent", "needs_too_much", "hangs", "sound"];
     let project = planted(&functions);

@@ -126,6 +126,11 @@ impl Heap {
         self.sink_ranges().try_for_each(|[start, _, pattern]| self.context.set(start, TILE, pattern as u16, 0))
     }
 
+    /// A further case, which the same check covers.
+    pub fn add(&mut self, settings: Settings) {
+        (self.settings, self.preparing) = (settings, true);
+    }
+
     fn sink_ranges(&self) -> impl Iterator<Item = [u64; 3]> {
         let used = self.sinks.iter().zip(self.settings.sink_patterns).filter(|_| self.settings.sinks != 0);
         used.map(|(&(_, address), pattern)| [address, address + TILE, pattern])

@@ -70,6 +70,15 @@ pub extern "C" fn guard_begin(settings: &Settings) -> Status {
     status(with_heap(|heap| heap.begin(*settings)))
 }
 
+/// Starts a further case of a group, with no sinks and no wait for the GPU.
+#[unsafe(no_mangle)]
+pub extern "C" fn guard_add(settings: &Settings) -> Status {
+    status(with_heap(|heap| {
+        heap.add(*settings);
+        Ok(())
+    }))
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn guard_fill(input: &Input) -> Status {
     status(with_heap(|heap| heap.fill(*input)))
