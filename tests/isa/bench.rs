@@ -47,8 +47,14 @@ impl Launch<'_> {
     /// What `y` holds afterwards, unless there is a finding or an error.
     pub fn run(self, device: &mut dyn Device, target: &Arc<Target>) -> Result<Vec<u64>, String> {
         let Self { kernel, grid, block, dtype, x, outputs, scratch } = self;
-        let mut plan =
-            Plan { buffers: Vec::new(), calls: Vec::new(), placement: Placement::default(), align: 256, work: 0 };
+        let mut plan = Plan {
+            buffers: Vec::new(),
+            calls: Vec::new(),
+            placement: Placement::default(),
+            align: 256,
+            work: 0,
+            named_sizes: Vec::new(),
+        };
         let buffers = [
             ("x", Role::Input, x.len() as u64, Some(Fill::literal(dtype, x))),
             ("y", Role::Output, outputs, None),
