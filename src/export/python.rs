@@ -230,7 +230,10 @@ impl Script<'_> {
         let changed = self.offered(&part.sizes, &part.firsts).into_iter().filter(|size| !whole.contains(size));
         let given = changed.chain([("device".into(), "\"cpu\"".into()), ("dtype".into(), "torch.float64".into())]);
         let given = given.filter(|(name, _)| mentions(header, name)).map(|(name, value)| format!("{name}={value}"));
-        format!("want = run({}, reference=True)", joined(self.with_role(Role::Input).map(input).chain(given)))
+        // The CPU's kernels have bugs of their own in other layouts.
+        let inputs = joined(self.with_role(Role::Input).map(input));
+        let dense = format!("*(t.clone(memory_format=torch.contiguous_format) for t in [{inputs}])");
+        format!("want = run({}, reference=True)", joined([dense].into_iter().chain(given)))
     }
 
     fn checks(&self) -> Vec<String> {
