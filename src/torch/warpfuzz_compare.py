@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ PRODUCT_ROUNDINGS = 32
 # At any one input the CPU may be exact by luck, so its error is also taken this far away.
 NEIGHBOURHOODS = [0.0, 2.0**-12, 2.0**-9, 2.0**-6]
 NUDGES = 24
+SHIFTS = 16
 NUDGE_ROUNDINGS = 8
 FARTHEST_NUDGE = 2.0**-6
 EXAMPLES = 4
@@ -99,6 +101,9 @@ class Judge:
         def moved(width: float) -> list[Tensor]:
             return [x * torch.empty_like(x).uniform_(1 - width, 1 + width, generator=random) for x in self.inputs]
 
+        def shifted(width: float) -> list[Tensor]:
+            return [x + torch.empty_like(x).uniform_(-width, width, generator=random) for x in self.inputs]
+
         noise, overflows = torch.zeros((), dtype=torch.float64), False
         if dtype.is_floating_point:
             product = math.prod(max(1.0, peak(x)) for x in self.inputs)
@@ -119,8 +124,10 @@ class Judge:
         spread = torch.zeros_like(self.value, dtype=torch.float64)
         # A long sum on the way errs as if they had moved further.
         slight, far = NUDGE_ROUNDINGS * roundoff, min(self.terms * roundoff, FARTHEST_NUDGE)
-        for width in [slight] * NUDGES + [far] * (NUDGES // 4 if far > slight else 0):
-            spread = spread.maximum(finite(self.evaluate(moved(width)) - self.value))
+        # An input near zero is rounded more coarsely once it is added to 1, as a coordinate is.
+        widths = [slight] * NUDGES + [far] * (NUDGES // 4 if far > slight else 0)
+        for nudged in chain(map(moved, widths), map(shifted, [slight] * SHIFTS)):
+            spread = spread.maximum(finite(self.evaluate(nudged) - self.value))
             yield noise + 2 * spread if dtype.is_floating_point else spread.where(spread == 0, math.inf), overflows
 
 

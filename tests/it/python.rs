@@ -203,6 +203,15 @@ fn saved_inputs_lead_to_a_small_case_and_a_script() {
     project.run(&format!("export {file} --to cu")).exits(2).says("--to py");
 }
 
+/// In bf16 the coordinate 3.98 rounds to 4, where the gradient jumps.
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_coordinate_that_rounds_across_a_pixel_is_no_finding() {
+    let case = "align_corners=1 dtype=bf16 grad_y=1";
+    let values = "x=[[[[1],[1],[1],[1],[1],[3],[1],[1]]]] grid=[[[[0,0.1376953125]]]]";
+    run(&Project::new(), "cpu", &format!("check torch/grid_sample2d --set {case} {values}")).exits(0);
+}
+
 /// The CPU's kernels have bugs of their own, so this asks only that each declaration fits its op.
 #[test]
 #[ignore = "needs PyTorch"]
