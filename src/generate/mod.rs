@@ -70,7 +70,7 @@ pub fn generate(space: &Space, limits: Limits, bytes: &mut Unstructured) -> Resu
         (10, Scale::Far),
     ]);
     let scale = limits.scale.unwrap_or(drawn);
-    let dtype = draw.pick(&space.manifest.promise.dtypes);
+    let mut dtype = draw.pick(&space.manifest.promise.dtypes);
     // A long stride over a few elements reaches a large offset at little cost.
     let far = scale == Scale::Far && layouts::can_slice(space) && !draw.one_in(4);
     let scale = if far { draw.weighted(&[(3, Scale::Tiny), (1, Scale::Small)]) } else { scale };
@@ -82,6 +82,7 @@ pub fn generate(space: &Space, limits: Limits, bytes: &mut Unstructured) -> Resu
                 break;
             }
             let fresh = self::bytes(draw.seed(), 0);
+            dtype = draw.pick(&space.manifest.promise.dtypes);
             vars = shapes::choose(space, dtype, scale, limits.max_memory, &mut Draw(&mut Unstructured::new(&fresh)))?;
         }
     }
