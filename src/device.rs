@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::compare::Readback;
 use crate::error::Result;
 use crate::target::{Plan, Target};
-use crate::verdict::Failure;
+use crate::verdict::{Failure, Kind};
 
 /// A device, or why this machine has none like it. One that is there and fails is an error.
 pub type Opened<T> = Result<std::result::Result<T, String>>;
@@ -138,4 +138,17 @@ impl<T> PerTarget<T> {
         let index = known.unwrap_or(self.0.len() - 1);
         Ok(&mut self.0[index].1)
     }
+}
+
+/// The finding that a `CUresult` stands for, if it is one that a kernel causes.
+pub fn fault(status: i32) -> Option<Failure> {
+    let (kind, message) = match status {
+        700 | 717 => (Kind::OutOfBounds, "an illegal memory access"),
+        716 => (Kind::Misaligned, "a misaligned memory access"),
+        710 => (Kind::Assert, "a device-side assertion failed"),
+        // A stack error, an illegal instruction, an invalid program counter, a failed launch.
+        714 | 715 | 718 | 719 => (Kind::Crash, "the kernel crashed"),
+        _ => return None,
+    };
+    Some(Failure::new(kind, message))
 }

@@ -15,19 +15,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::compare::{Chunk, Readback};
-use crate::device::{Device, DeviceInfo, Effort, Group, Guards, Opened, PerTarget, Run};
+use crate::device::{self, Device, DeviceInfo, Effort, Group, Guards, Opened, PerTarget, Run};
 use crate::error::{Error, Result};
 use crate::op::Role;
 use crate::target::{Buffer, Call, Plan, Target};
 use crate::tensor::{DType, Layout, Poison, Tensor};
-use crate::verdict::{Failure, Kind};
+use crate::verdict::Failure;
 use arena::Arena;
 use driver::{Context, Cuda, Kernel, Pinned, Status};
 use region::{DAMAGE_BYTES, Region};
 use sweeper::Sweeper;
 
 const SWEEP_PTX: &str = include_str!("sweep.ptx");
-pub const SWEEP_SOURCE: &str = include_str!("sweep.cu");
+/// The header, and then the file that includes it.
+pub const SWEEP_SOURCES: [&str; 2] = [include_str!("fill.cuh"), include_str!("sweep.cu")];
 
 /// By their position in the target's module.
 type Kernels = HashMap<usize, Kernel>;
@@ -164,21 +165,9 @@ fn launch(target: &Target, kernels: &Kernels, plan: &Plan, regions: &[Region]) -
     Ok(None)
 }
 
-/// The finding that a status stands for, if it is one that a kernel causes.
 fn fault(status: Status) -> Option<Failure> {
-    let (kind, message) = match status {
-        Status::CUDA_ERROR_ILLEGAL_ADDRESS | Status::CUDA_ERROR_INVALID_ADDRESS_SPACE => {
-            (Kind::OutOfBounds, "an illegal memory access")
-        }
-        Status::CUDA_ERROR_MISALIGNED_ADDRESS => (Kind::Misaligned, "a misaligned memory access"),
-        Status::CUDA_ERROR_ASSERT => (Kind::Assert, "a device-side assertion failed"),
-        Status::CUDA_ERROR_LAUNCH_FAILED
-        | Status::CUDA_ERROR_ILLEGAL_INSTRUCTION
-        | Status::CUDA_ERROR_HARDWARE_STACK_ERROR
-        | Status::CUDA_ERROR_INVALID_PC => (Kind::Crash, "the kernel crashed"),
-        _ => return None,
-    };
-    Some(Failure::new(kind, format!("{message} ({status:?})")))
+    let failure = device::fault(status as i32)?;
+    Some(Failure::new(failure.kind, format!("{} ({status:?})", failure.message)))
 }
 
 impl Device for Gpu {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::source;
 use crate::corpus::Saved;
-use crate::cuda::{SWEEP_SOURCE, timeout};
+use crate::cuda::{SWEEP_SOURCES, timeout};
 use crate::device::{Effort, Guards};
 use crate::emu::{self, Emulator};
 use crate::error::{Error, Result};
@@ -60,6 +60,13 @@ fn signed(value: i64) -> String {
     if value == i64::MIN { "INT64_MIN".into() } else { value.to_string() }
 }
 
+/// One of our files from its first line of code on. Its kernels need no C names here, where those
+/// could clash with the user's.
+fn embedded(source: &str) -> String {
+    let code = source.split_inclusive('\n').skip_while(|line| line.starts_with(['/', '#', '\n']));
+    code.collect::<String>().replace("extern \"C\" ", "")
+}
+
 struct Program<'a> {
     target: &'a Arc<Target>,
     saved: &'a Saved,
@@ -99,8 +106,7 @@ pub fn program(target: &Arc<Target>, saved: &Saved, heading: &str) -> Result<Str
         opening.lines().map(|line| format!("// {}", comment(line)).trim_end().to_owned() + "\n").collect(),
         HEADERS.map(|header| format!("#include <{header}>\n")).concat(),
         "namespace warpfuzz {\n".into(),
-        // The kernels need no C names here, where those could clash with the user's.
-        SWEEP_SOURCE.split_once("\n\n").map_or(SWEEP_SOURCE, |(_, body)| body).replace("extern \"C\" ", ""),
+        SWEEP_SOURCES.map(embedded).join("\n"),
         include_str!("harness.cu").into(),
         "}  // namespace warpfuzz\n\n// ======== The kernel\n\n#define main the_source_s_own_main".into(),
         code.unwrap_or_else(ptx),

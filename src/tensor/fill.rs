@@ -1,6 +1,6 @@
 //! Fills: frozen functions from a 64-bit storage offset to an element's bits.
 //!
-//! Saved cases depend on every bit of this. `cuda/sweep.cu` is the same function for the device,
+//! Saved cases depend on every bit of this. `cuda/fill.cuh` is the same function for the device,
 //! and golden vectors pin both. A change means a new variant, never an edit.
 
 use std::sync::Arc;

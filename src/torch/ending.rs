@@ -2,7 +2,7 @@
 
 use super::link::Lost;
 use super::wire::{self, Damage, Ended, Raised};
-use crate::device::Run;
+use crate::device::{Run, fault};
 use crate::error::{Error, Result, grouped};
 use crate::op::Role;
 use crate::target::{Plan, Target, distance_from};
@@ -88,18 +88,6 @@ impl Ending<'_> {
             None => stray(format!("of an internal buffer of {} bytes, {place}", grouped(bytes))),
         }
     }
-}
-
-/// The finding that a `CUresult` stands for, if it is one that a kernel causes.
-pub fn fault(status: i32) -> Option<Failure> {
-    let (kind, message) = match status {
-        700 | 717 => (Kind::OutOfBounds, "an illegal memory access"),
-        716 => (Kind::Misaligned, "a misaligned memory access"),
-        710 => (Kind::Assert, "a device-side assertion failed"),
-        714 | 715 | 718 | 719 => (Kind::Crash, "the kernel crashed"),
-        _ => return None,
-    };
-    Some(Failure::new(kind, message))
 }
 
 /// One limit is stated with other sizes in each case.

@@ -1,10 +1,10 @@
 //! Small cases that share one request, one wait for the GPU and one download.
 
-use super::ending::{Ending, fault};
+use super::ending::Ending;
 use super::link::Link;
 use super::wire::{self, Reply, Request};
 use super::{Runner, SMALL_TIME};
-use crate::device::{Ended, Group, Guards};
+use crate::device::{Ended, Group, Guards, fault};
 use crate::error::Result;
 use crate::target::Plan;
 

@@ -43,6 +43,12 @@ fn users_text_stays_text() {
 }
 
 #[test]
+fn a_reproducer_includes_only_the_systems_headers() {
+    let program = hostile_reports().read("export.cu");
+    assert!(program.contains("u64 fill_bits(") && !program.contains("#include \""), "{program}");
+}
+
+#[test]
 #[ignore = "needs the Python packages in ci/requirements.txt"]
 fn independent_readers_accept_the_reports() {
     let (project, line) = (hostile_reports(), fault_line("write_before_start").unwrap());
