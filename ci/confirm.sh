@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Runs each given script, or all of them, in a plain Python process. One that passes there runs again
-# under compute-sanitizer. It prints how each failed, and exits with 1 if any showed no defect.
+# Runs each script from `warpfuzz export --to py` in a plain Python process. One that passes there runs
+# again under compute-sanitizer. It prints how each failed, and exits with 1 if any showed no defect.
 set -uo pipefail
-[ $# -gt 0 ] || set -- "$(dirname "$0")"/*/*.py
+[ $# -gt 0 ] || { echo "usage: $0 SCRIPT.py..." >&2; exit 2; }
 # A host backtrace takes long, for it reads PyTorch's symbols.
 sanitizer=(compute-sanitizer --error-exitcode 1 --print-limit 1 --show-backtrace device --report-api-errors no)
 defect='^=+ (Invalid|Misaligned)|^AssertionError|Error: .*(CUDA error|_STATUS_EXECUTION_FAILED)'
