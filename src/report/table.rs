@@ -31,7 +31,9 @@ fn plural(count: u64, noun: &str) -> String {
 pub fn table(document: &Document) -> String {
     let printable = |text: &String| text.replace(char::is_control, " ");
     let rows: Vec<Vec<String>> = rows(document).iter().map(|row| row.iter().map(printable).collect()).collect();
-    let mut lines = if document.targets.is_empty() { Vec::new() } else { columns(&rows, 1) };
+    // Rows of zeros would push the error that caused them off the screen.
+    let has_cases = document.targets.iter().any(|target| target.cases.total() > 0);
+    let mut lines = if has_cases { columns(&rows, 1) } else { Vec::new() };
     lines.push(String::new());
     lines.extend(notes(document).iter().map(printable).chain([last_line(document)]));
     lines.join("\n")
@@ -67,7 +69,10 @@ pub(super) fn notes(document: &Document) -> Vec<String> {
     }
     let mut notes: Vec<String> =
         reasons.iter().map(|((label, why), count)| format!("{label} ({}): {why}", grouped(*count))).collect();
-    notes.extend(subjects.iter().map(|(remark, names)| format!("{}: {remark}", names.join(", "))));
+    notes.extend(subjects.iter().map(|(remark, names)| match names.len() {
+        count @ 2.. if count == document.targets.len() => format!("all {count} targets: {remark}"),
+        _ => format!("{}: {remark}", names.join(", ")),
+    }));
     let emulated: u64 = document.targets.iter().map(|target| target.cases_emulated_beside).sum();
     if emulated > 0 {
         let cases = plural(emulated, "case");

@@ -253,6 +253,13 @@ fn without_pytorch_or_a_device_the_error_says_so_once_and_kernels_go_on() {
 }
 
 #[test]
+fn a_run_with_no_case_does_not_bury_its_error() {
+    let ran = Project::new().run("fuzz torch --device emu").exits(2);
+    assert!(ran.out.lines().count() <= 3 && ran.out.len() < 200, "{}", ran.out);
+    ran.says("needs a GPU, or `--device cpu`").says(" targets: no case was checked");
+}
+
+#[test]
 #[ignore = "needs Python"]
 fn an_interpreter_without_pytorch_is_named() {
     let project = planted(&["sound"]);
