@@ -5,12 +5,13 @@ set -uo pipefail
 [ $# -gt 0 ] || { echo "usage: $0 SCRIPT.py..." >&2; exit 2; }
 # A host backtrace takes long, for it reads PyTorch's symbols.
 sanitizer=(compute-sanitizer --error-exitcode 1 --print-limit 1 --show-backtrace device --report-api-errors no)
-defect='^=+ (Invalid|Misaligned)|^AssertionError|Error: .*(CUDA error|_STATUS_EXECUTION_FAILED)'
+defect='^=+ (Invalid|Misaligned)|^AssertionError|^Fatal Python error|Error: .*(CUDA error|_STATUS_EXECUTION_FAILED)'
 status=0
 
 for script in "$@"; do
     how=plain
-    if said=$(python3 "$script" 2>&1); then
+    # A process that dies of a signal prints nothing without the fault handler.
+    if said=$(python3 -X faulthandler "$script" 2>&1); then
         how=sanitizer
         said=$(PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${sanitizer[@]}" python3 "$script" 2>&1)
     fi
