@@ -118,7 +118,7 @@ fn coverage_names_the_lines_never_reached() {
     assert_eq!(format!("kernels.cu:{}", coverage["lines_never_reached"]["kernels.cu"][0]), line);
     assert_eq!(coverage["branches_reached"].as_u64().unwrap() + 1, coverage["branches"].as_u64().unwrap());
     assert!(coverage["warp_instructions"].as_u64().unwrap() > ran.target()["cases"]["passed"].as_u64().unwrap());
-    project.run("fuzz kernel.toml --device emu --cases 50").exits(0).says(&format!("never reached {line}"));
+    project.run("fuzz kernel.toml --device emu --seed 1 --cases 50").exits(0).says(&format!("never reached {line}"));
 }
 
 #[test]

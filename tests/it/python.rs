@@ -137,8 +137,9 @@ fn survives_mistakes(device: &str) {
     let project = planted(&functions);
     project.write("broken.py", "import torch\nimport no_such_module\n");
     project.write("broken.toml", "op = 'softmax'\npython = 'broken.py:softmax'");
-    let ran =
-        run(&project, device, &format!("fuzz broken.toml {}.toml --cases 1 --no-shrink", functions.join(".toml ")));
+    // Only a small case that times out is a hang.
+    let flags = "--cases 1 --seed 1 --max-memory 64KiB --no-shrink";
+    let ran = run(&project, device, &format!("fuzz broken.toml {}.toml {flags}", functions.join(".toml ")));
     let document = ran.json();
     assert_eq!(entry(&document, "hangs")["findings"][0]["kind"], "hang");
     assert_eq!(entry(&document, "needs_too_much")["skip_reasons"]["the device ran out of memory"], 1);
@@ -246,7 +247,7 @@ fn without_pytorch_or_a_device_the_error_says_so_once_and_kernels_go_on() {
     let project = planted(&["sound"]);
     let ran = project.run("fuzz torch/relu sound.toml --device cpu --python ./absent --cases 1").exits(2);
     assert_eq!(ran.err.matches("need Python with PyTorch, and ./absent does not start").count(), 1, "{}", ran.err);
-    let ran = project.run("fuzz sound.toml relu --device emu --cases 5 --max-memory 64KiB --json").exits(2);
+    let ran = project.run("fuzz sound.toml relu --device emu --cases 5 --seed 1 --max-memory 64KiB --json").exits(2);
     assert_eq!(ran.json()["targets"][1]["cases"]["passed"], 5);
     ran.says("a Python target needs a GPU, or `--device cpu`");
     project.run("fuzz relu --device cpu").exits(2).says("`cpu` is for Python targets");
