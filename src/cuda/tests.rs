@@ -1,19 +1,11 @@
 //! The device's fills against the Rust ones.
 
 use super::*;
-use crate::case::Placement;
 use crate::tensor::{Fill, Patch};
 
 /// What the GPU holds in some windows of a tensor, beside what it should.
 fn assert_filled(gpu: &mut Gpu, tensor: Tensor, windows: &[Range<u64>]) {
-    let mut plan = Plan {
-        buffers: Vec::new(),
-        calls: Vec::new(),
-        placement: Placement::default(),
-        align: 256,
-        work: 0,
-        named_sizes: Vec::new(),
-    };
+    let mut plan = Plan { align: 256, ..Plan::default() };
     plan.add_buffer("x".into(), Role::Input, tensor.clone());
     gpu.prepare(&plan, Guards::Unmapped).unwrap();
     let mut compared = 0;

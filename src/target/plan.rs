@@ -10,7 +10,7 @@ use crate::ptx::Function;
 use crate::tensor::{DType, Fill, Layout, Poison, Tensor};
 use crate::verdict::{Failure, Kind};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Plan {
     /// One for each tensor of the schema, then the launches' device arrays.
     pub buffers: Vec<Buffer>,

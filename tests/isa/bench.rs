@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::case::Placement;
 use crate::compare::Chunk;
 use crate::cuda::Gpu;
 use crate::device::{Device, DeviceInfo, Effort, Guards, Run};
@@ -47,14 +46,7 @@ impl Launch<'_> {
     /// What `y` holds afterwards, unless there is a finding or an error.
     pub fn run(self, device: &mut dyn Device, target: &Arc<Target>) -> Result<Vec<u64>, String> {
         let Self { kernel, grid, block, dtype, x, outputs, scratch } = self;
-        let mut plan = Plan {
-            buffers: Vec::new(),
-            calls: Vec::new(),
-            placement: Placement::default(),
-            align: 256,
-            work: 0,
-            named_sizes: Vec::new(),
-        };
+        let mut plan = Plan { align: 256, ..Plan::default() };
         let buffers = [
             ("x", Role::Input, x.len() as u64, Some(Fill::literal(dtype, x))),
             ("y", Role::Output, outputs, None),
