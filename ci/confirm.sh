@@ -15,8 +15,9 @@ for script in "$@"; do
         how=sanitizer
         said=$(PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${sanitizer[@]}" python3 "$script" 2>&1)
     fi
-    if shown=$(grep -E -m1 "$defect" <<<"$said") && [[ $shown != *"out of memory"* ]]; then
-        echo "$script: $how: ${shown:0:200}"
+    # The next line has the values, or the kernel's name.
+    if shown=$(grep . <<<"$said" | grep -E -m1 -A1 "$defect" | tr -s '=\n ' ' '); [[ $shown && $shown != *"out of memory"* ]]; then
+        echo "$script: $how: ${shown:0:300}"
     else
         echo "$script: not confirmed: $(tail -n 1 <<<"$said")"
         status=1

@@ -64,10 +64,15 @@ impl Case {
 
     /// Equal for equal cases, in every run of one build.
     pub fn digest(&self) -> u64 {
+        self.digest_at(self.placement)
+    }
+
+    /// The digest that the case would have under this placement.
+    pub fn digest_at(&self, placement: Placement) -> u64 {
         let mut hasher = std::hash::DefaultHasher::new();
         self.dims.values().chain(self.params.values()).for_each(|value| value.hash(&mut hasher));
         self.tensors.values().for_each(|tensor| tensor.hash(&mut hasher));
-        (self.dtype, self.placement).hash(&mut hasher);
+        (self.dtype, placement).hash(&mut hasher);
         hasher.finish()
     }
 }

@@ -46,6 +46,13 @@ enum Bench {
     Emulator,
 }
 
+/// What came of running a failed case again.
+enum Repeat {
+    Failed(Guards, Box<Failure>),
+    /// In this many runs. One that ran out of time or memory says nothing against the failure.
+    Passed(u32),
+}
+
 fn is_value(failure: &Failure) -> bool {
     matches!(failure.kind, Kind::Mismatch | Kind::Unwritten)
 }
@@ -83,15 +90,20 @@ impl<'a, 'b> Triage<'a, 'b> {
         if !self.target.is_stock() {
             self.oracle.refresh();
         }
-        let Some((guards, symptom)) = self.confirm(&case, failure.kind, effort)? else {
-            let (finding, runs) = match failure.kind {
-                _ if self.oracle.backend.is_interrupted() => (failure, 1),
-                Kind::Hang => return Ok(None),
-                // A library that finds the GPU's memory taken by another process also fails to launch.
-                Kind::Launch if self.target.is_python() => return Ok(None),
-                _ => (Failure { kind: Kind::Nondeterministic, ..failure }, 1 + RUNS),
-            };
-            return Ok(Some(self.saved(case, finding, Explanation::default(), [1, runs])));
+        let (guards, symptom) = match self.confirm(&case, failure.kind, effort)? {
+            Repeat::Failed(guards, symptom) => (guards, *symptom),
+            Repeat::Passed(passes) => {
+                let (finding, runs) = match failure.kind {
+                    _ if self.oracle.backend.is_interrupted() => (failure, 1),
+                    Kind::Hang => return Ok(None),
+                    // A library that finds the GPU's memory taken by another process also fails to launch.
+                    Kind::Launch if self.target.is_python() => return Ok(None),
+                    _ if passes == 0 => (failure, 1),
+                    _ => (Failure { kind: Kind::Nondeterministic, ..failure }, 1 + passes),
+                };
+                let explanation = Explanation { unfinished: passes == 0, ..Explanation::default() };
+                return Ok(Some(self.saved(case, finding, explanation, [1, runs])));
+            }
         };
         // What fails against the sink must also fail as `replay` runs it.
         for guards in if guards == Guards::Sink { vec![guards, Guards::Unmapped] } else { vec![guards] } {
@@ -171,17 +183,20 @@ impl<'a, 'b> Triage<'a, 'b> {
     }
 
     /// Makes the failure happen again, against the sink if it can.
-    fn confirm(&mut self, case: &Case, kind: Kind, effort: Effort) -> Result<Option<(Guards, Failure)>> {
+    fn confirm(&mut self, case: &Case, kind: Kind, effort: Effort) -> Result<Repeat> {
         // For a Python target a sink doubles the memory to map, so only stray accesses get one.
         let has_sink = self.oracle.backend.is_gpu() && (!self.target.is_python() || kind == Kind::OutOfBounds);
+        let mut passes = 0;
         for run in 0..RUNS {
             let guards = if has_sink && run % 2 == 0 { Guards::Sink } else { Guards::Unmapped };
             self.effort = if run < 2 { Effort::Quick } else { effort };
-            if let Verdict::Fail(failure) = self.check(case, guards)?.verdict {
-                return Ok(Some((guards, *failure)));
+            match self.check(case, guards)?.verdict {
+                Verdict::Fail(failure) => return Ok(Repeat::Failed(guards, failure)),
+                Verdict::Pass(_) => passes += 1,
+                _ => {}
             }
         }
-        Ok(None)
+        Ok(Repeat::Passed(passes))
     }
 
     fn probe(&mut self, bench: Bench, case: &Case) -> Option<Verdict> {

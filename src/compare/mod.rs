@@ -9,7 +9,7 @@ mod windows;
 
 use rayon::prelude::*;
 
-use crate::case::Case;
+use crate::case::{Case, Placement};
 use crate::error::Result;
 use crate::manifest::Rule;
 use crate::op::{Inputs, Reference, Role, Sizes, TensorDecl, Window};
@@ -101,7 +101,9 @@ impl Comparison<'_> {
             }
             other => (cost, row, unaffordable) = (2, 1, other.is_some()),
         }
-        let sampling = windows::Sampling { len, row, affordable: self.budget / cost, seed: self.case.digest() };
+        // A second run under other poison must look at the same windows.
+        let seed = self.case.digest_at(Placement::default());
+        let sampling = windows::Sampling { len, row, affordable: self.budget / cost, seed };
         let windows = match device.known(index) {
             Some(known) => sampling.within(known),
             None => sampling.over(tensor),

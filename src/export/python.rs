@@ -89,7 +89,8 @@ impl Script<'_> {
         let needs = |word: &str| inputs.iter().any(|(_, code)| code.contains(word));
 
         let version = environment.torch.as_ref().map_or(String::new(), |version| format!("PyTorch {version}, "));
-        let may_be_silent = finding.kind == Kind::OutOfBounds && environment.driver.is_some();
+        // A wrong value may come from a stray read, which meets other bytes under PyTorch's own allocator.
+        let may_be_silent = matches!(finding.kind, Kind::OutOfBounds | Kind::Mismatch) && environment.driver.is_some();
         let advice = if may_be_silent { format!(" If it passes, run it under: {SANITIZED}") } else { String::new() };
         let comments = [
             format!("{}: {}", self.target.name(), finding.message),
@@ -106,12 +107,23 @@ impl Script<'_> {
         tail.push(format!("got = run({arguments})"));
         tail.extend(environment.driver.is_some().then(|| "torch.cuda.synchronize()".into()));
         tail.extend(checks);
+        if let Some(times) = self.repeats() {
+            tail.iter_mut().for_each(|line| line.insert_str(0, "    "));
+            tail.insert(0, format!("for _ in range({times}):  # It does not fail every time."));
+        }
         if head.len() + inputs.len() + tail.len() <= MAX_LINES {
             head.extend(inputs.iter().map(|(name, code)| format!("{name} = {code}")));
         } else {
             head.push(format!("{arguments} = {}", joined(inputs.into_iter().map(|(_, code)| code))));
         }
         [head, tail].concat().join("\n") + "\n"
+    }
+
+    /// How often to run a case that is flaky.
+    fn repeats(&self) -> Option<u32> {
+        let [failures, runs] = self.saved.reproduced;
+        let is_small = self.target.space.schema().work(&self.sizes).is_ok_and(|work| work <= 1 << 26);
+        (failures < runs).then_some(if is_small { 5000 } else { 10 })
     }
 
     fn tracked(&self, decl: &TensorDecl, code: String) -> String {

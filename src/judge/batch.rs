@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Options, Outcome, Traits, Trial, judge};
+use super::{Options, Outcome, Traits, Trial, judge, rests_on_poison};
 use crate::case::Case;
 use crate::compare::Copied;
 use crate::device::{Device, Ended, Group, Reached};
@@ -153,7 +153,9 @@ impl<'a> Ready<'a> {
 
     fn conclude(self, target: &Target, Ended { run, written }: Ended, options: Options) {
         let outputs = &mut Copied { plan: &self.trial.plan, written: &written };
-        if let Ok(Outcome::Verdict(verdict)) = self.trial.conclude(target, &self.case, run, outputs, options.effort) {
+        if let Ok(Outcome::Verdict(verdict)) = self.trial.conclude(target, &self.case, run, outputs, options.effort)
+            && !verdict.failure().is_some_and(|failure| rests_on_poison(target, failure))
+        {
             *self.place = Some(Judged { traits: Traits::of(target, &self.case), verdict, reached: None });
         }
     }

@@ -16,9 +16,9 @@ use crate::compare::Readback;
 use crate::device::{Device, Effort, Guards};
 use crate::error::Result;
 use crate::manifest::Rule;
-use crate::op::Role;
+use crate::op::{Reference, Role};
 use crate::target::Target;
-use crate::verdict::{Checked, Kind, OutputBits, Verdict};
+use crate::verdict::{Checked, Failure, Kind, OutputBits, Verdict};
 use trial::Trial;
 
 pub use batch::{Batch, Judged, Judgements, can_group, judge_batch};
@@ -48,10 +48,8 @@ pub enum Outcome {
 
 pub fn judge(device: &mut dyn Device, target: &Arc<Target>, case: &Case, options: Options) -> Result<Outcome> {
     let outcome = judge_once(device, target, case, options)?;
-    // With no reference, a value that merely equals the poison looks unwritten, but only once.
     if let Outcome::Verdict(Verdict::Fail(failure)) = &outcome
-        && failure.kind == Kind::Unwritten
-        && (target.manifest().op.reference.is_none() || target.python.is_some())
+        && rests_on_poison(target, failure)
     {
         let mut other = case.clone();
         other.placement.poison = case.placement.poison.next();
@@ -75,6 +73,12 @@ pub fn judge(device: &mut dyn Device, target: &Arc<Target>, case: &Case, options
     let has_none = target.manifest().op.reference.is_none();
     let failure = has_none.then(|| twins::Twins { device, target, case, options }.compare()).transpose()?.flatten();
     Ok(Outcome::Verdict(failure.map_or(Verdict::Pass(checked), Verdict::from)))
+}
+
+/// Where no reference rejected the value, one that merely equals the poison looks unwritten, but only once.
+fn rests_on_poison(target: &Target, failure: &Failure) -> bool {
+    let is_validated = matches!(target.manifest().op.reference, Some(Reference::Validator(_)));
+    failure.kind == Kind::Unwritten && (target.python.is_some() || failure.elements.is_empty() && !is_validated)
 }
 
 /// The last run's compared outputs, cut to the rows in use. `None` if the case is too large to

@@ -107,7 +107,11 @@ class Judge:
         noise, overflows = torch.zeros((), dtype=torch.float64), False
         if dtype.is_floating_point:
             product = math.prod(max(1.0, peak(x)) for x in self.inputs)
-            scale = PRODUCT_ROUNDINGS * product + self.terms * peak(self.evaluate([x.abs() for x in self.inputs]))
+            term = peak(self.evaluate([x.abs() for x in self.inputs]))
+            if max(term, peak(self.value)) <= roundoff * product:
+                # Whole sums cancel, whatever the signs, so the result shows nothing of their size.
+                term = CPU_MULTIPLE * product
+            scale = PRODUCT_ROUNDINGS * product + self.terms * term
             # In f16 even a square leaves the range, at either end.
             noise, overflows = noise + roundoff * scale, dtype == torch.float16 or scale > torch.finfo(dtype).max
             yield noise, overflows

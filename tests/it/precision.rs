@@ -1,6 +1,6 @@
 //! The bounds tell unsound arithmetic from sound, with no tolerance given.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::common::{Project, Ran, repository};
 
@@ -108,4 +108,26 @@ fn a_bound_that_lets_zeros_pass_makes_the_case_partial() {
     let check = |length| project.run(&format!("check target.toml --device emu --json --set length={length}")).exits(0);
     assert_eq!(check(2).target()["cases"]["passed"], 1);
     assert_eq!(check(4000).target()["cases"]["partial"], 1);
+}
+
+/// A row this long is too costly for the reference, so its output is only searched for poison.
+#[test]
+fn a_right_value_that_equals_the_poison_is_no_finding() {
+    let cols = (1 << 22) + 1;
+    let layout = json!({"shape": [1, cols], "strides": [cols, 1], "offset": 0});
+    let mut saved: Value =
+        serde_json::from_slice(&std::fs::read(repository("benches/speed/relu.json")).unwrap()).unwrap();
+    saved["target"] = "cumsum".into();
+    saved["case"] = json!({
+        "op": "cumsum", "dims": {"rows": 1, "cols": cols}, "params": {}, "dtype": "f16",
+        "tensors": {
+            "x": {"dtype": "f16", "layout": layout, "fill": {"kind": "integers", "values": [1]}},
+            "y": {"dtype": "f16", "layout": layout},
+        },
+        "placement": {"flush": "start", "poison": "large"},
+    });
+    let project = Project::new();
+    project.write("case.json", saved.to_string());
+    let ran = project.run("replay case.json --device emu --json");
+    assert_eq!(ran.target()["skip_reasons"]["an output value equals the poison"], 1, "{}", ran.err);
 }

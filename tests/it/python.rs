@@ -213,6 +213,57 @@ fn a_coordinate_that_rounds_across_a_pixel_is_no_finding() {
     run(&Project::new(), "cpu", &format!("check torch/grid_sample2d --set {case} {values}")).exits(0);
 }
 
+/// In f32, 60.5 * (2 / 121) falls just short of 1. CUDA takes the first pixel, and the CPU the second.
+fn takes_either_pixel_at_a_border(device: &str) {
+    let case = "out_d=1 out_h=121 out_w=1 x=[[[[[1],[2]]]]] grad_y=0";
+    run(&Project::new(), device, &format!("check torch/nearest_exact3d --set {case}")).exits(0);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn takes_either_pixel_at_a_border_on_the_cpu() {
+    takes_either_pixel_at_a_border("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU and PyTorch"]
+fn gpu_takes_either_pixel_at_a_border() {
+    takes_either_pixel_at_a_border("cuda");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn sums_that_cancel_may_leave_their_rounding_and_no_more() {
+    let project = planted(&[]);
+    let op = "[op]\nname = 'nothing'\ndims = ['rows', 'cols']\ninputs.x = ['rows', 'cols']\noutputs.y = ['rows']";
+    for (function, status) in [("nothing_by_two_sums", 0), ("not_quite_nothing", 1)] {
+        project.write("m.toml", format!("python = 'planted.py:{function}'\ncpu = 'planted.py:nothing'\n{op}"));
+        run(&project, "cpu", "check m.toml --set rows=1 cols=256 x=1").exits(status);
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn the_script_of_a_flaky_case_tries_again() {
+    let project = planted(&["sometimes_wrong"]);
+    let flags = "--cases 8 --seed 1 --jobs 1 --max-memory 64KiB --no-shrink --fail-fast";
+    let finding = &run(&project, "cpu", &format!("fuzz sometimes_wrong.toml {flags}")).exits(1).findings()[0];
+    assert_eq!(run_exported(&project, finding), 0);
+    let file = finding["file"].as_str().unwrap();
+    let mut saved: Value = serde_json::from_str(&project.read(file)).unwrap();
+    saved["reproduced"] = serde_json::json!([1, 4]);
+    project.write(file, saved.to_string());
+    assert_eq!(run_exported(&project, finding), 1);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_failure_whose_repeats_are_skipped_keeps_its_kind() {
+    let project = planted(&["wrong_and_then_out_of_memory"]);
+    let ran = run(&project, "cpu", "check wrong_and_then_out_of_memory.toml --set cols=2").exits(1);
+    assert_eq!(ran.findings()[0]["kind"], "mismatch");
+}
+
 /// The CPU's kernels have bugs of their own, so this asks only that each declaration fits its op.
 #[test]
 #[ignore = "needs PyTorch"]
