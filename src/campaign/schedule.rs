@@ -94,7 +94,7 @@ impl fmt::Display for Shard {
 #[derive(Clone, Default)]
 struct Account {
     issued: u64,
-    /// By lane.
+    /// By lane. The target with the least comes next.
     total: [Duration; 3],
     /// By lane and scale.
     spent: [[Duration; 5]; 3],
@@ -213,7 +213,9 @@ impl Schedule {
     pub fn charge_time(&mut self, ticket: Ticket, time: Duration, cold: bool) {
         let (account, scale) = (&mut self.accounts[ticket.target], ticket.class());
         let cost = if cold { time / 64 } else { time };
-        account.total[ticket.lane as usize] += time;
+        // One huge case may cost more than all of its target's share, and the small ones must still run.
+        let is_apart = ticket.lane == Lane::All && ticket.scale == Some(Scale::Huge);
+        account.total[ticket.lane as usize] += if is_apart { time - cost } else { time };
         account.spent[ticket.lane as usize][scale] += cost;
         self.usual[scale] = (3 * self.usual[scale] + cost) / 4;
         self.spent += time;
@@ -249,16 +251,24 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    #[test]
-    fn costly_cases_come_early_and_starve_no_target() {
+    /// Each target's tiny cases, and the huge ones of all, in 30 s.
+    fn counts(huge_case: Duration) -> ([u32; 30], u32) {
         let mut schedule = Schedule::new(30, Shard::default(), None, Some(Duration::from_secs(30)));
         let (mut tiny, mut huge, passed) = ([0; 30], 0, Verdict::Pass(Default::default()).into());
         while let Some(ticket) = schedule.next(Lane::All) {
             let is_huge = ticket.scale == Some(Scale::Huge);
             tiny[ticket.target] += u32::from(ticket.scale == Some(Scale::Tiny));
             huge += u32::from(is_huge);
-            schedule.charge(ticket, Duration::from_millis(if is_huge { 1000 } else { 1 }), &passed);
+            schedule.charge(ticket, if is_huge { huge_case } else { Duration::from_millis(1) }, &passed);
         }
-        assert!(huge >= 15 && tiny.iter().filter(|&&cases| cases >= 20).count() >= 25, "{huge} {tiny:?}");
+        (tiny, huge)
+    }
+
+    #[test]
+    fn costly_cases_come_early_and_starve_no_target() {
+        for (seconds, least) in [(1, 15), (4, 2)] {
+            let (tiny, huge) = counts(Duration::from_secs(seconds));
+            assert!(huge >= least && tiny.iter().all(|&cases| cases >= 20), "{huge} {tiny:?}");
+        }
     }
 }

@@ -74,7 +74,9 @@ impl Symptoms {
         let failure = lead.failure.clone();
         let accepted = self.accepted.get_or_insert_with(|| accepted_bugs(oracle, target, corpus));
         let avoided = self.known.iter().chain(accepted.iter().map(|bug| &bug.saved));
-        let avoided = avoided.map(|saved| saved.finding.clone()).collect();
+        // Under other guards a known bug shows otherwise: a stray read that faults there is a wrong value here.
+        let guises = self.fruitless.iter().map(|(failure, ..)| failure);
+        let avoided = avoided.map(|saved| &saved.finding).chain(guises).cloned().collect();
         if let Some(met) = self.meet(|saved| explains(saved, target, &lead.case, &failure)) {
             return Ok(met);
         } else if !self.is_worth_triage(target, &lead.case, &failure) {

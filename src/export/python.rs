@@ -85,7 +85,7 @@ impl Script<'_> {
                 (decl.name.as_str(), self.tracked(decl, tensors::expression(&case.tensors[&decl.name], self.device)))
             })
             .collect();
-        let (function, checks) = (self.function(), self.checks());
+        let function = self.function();
         let needs = |word: &str| inputs.iter().any(|(_, code)| code.contains(word));
 
         let version = environment.torch.as_ref().map_or(String::new(), |version| format!("PyTorch {version}, "));
@@ -106,8 +106,10 @@ impl Script<'_> {
         let mut tail: Vec<String> = self.preparation().into_iter().collect();
         tail.push(format!("got = run({arguments})"));
         tail.extend(environment.driver.is_some().then(|| "torch.cuda.synchronize()".into()));
-        tail.extend(checks);
-        if let Some(times) = self.repeats() {
+        let repeats = self.repeats();
+        let lines = head.len() + inputs.len() + tail.len() + usize::from(repeats.is_some());
+        tail.extend(self.checks(MAX_LINES.saturating_sub(lines)));
+        if let Some(times) = repeats {
             tail.iter_mut().for_each(|line| line.insert_str(0, "    "));
             tail.insert(0, format!("for _ in range({times}):  # It does not fail every time."));
         }
@@ -248,7 +250,8 @@ impl Script<'_> {
         format!("want = run({}, reference=True)", joined([dense].into_iter().chain(given)))
     }
 
-    fn checks(&self) -> Vec<String> {
+    /// `room` is the number of lines that the script has left.
+    fn checks(&self, room: usize) -> Vec<String> {
         let Saved { finding, case, .. } = self.saved;
         let outputs: Vec<usize> = self.with_role(Role::Output).map(|(index, _)| index).collect();
         let got = |output: usize| outputs.iter().position(|&own| own == output).unwrap_or(0);
@@ -293,7 +296,8 @@ impl Script<'_> {
                 let output =
                     named.map(|(_, index)| index).filter(|index| outputs.contains(index)).unwrap_or(outputs[0]);
                 let parts = cropper.sample();
-                parts.iter().find_map(|part| Some((part, part.kept_of(output)?))).map_or(Vec::new(), |(part, kept)| {
+                let kept = parts.iter().filter_map(|part| Some((part, part.kept_of(output)?)));
+                let compared = kept.take((room / 2).max(1)).flat_map(|(part, kept)| {
                     let inner = subscript(kept.iter().cloned());
                     let seen = format!("got[{}]{}{inner}", got(output), subscript(part.slices[output].iter().cloned()));
                     let pair = format!("{seen}.cpu().double(), want[{}]{inner}.double()", got(output));
@@ -301,7 +305,8 @@ impl Script<'_> {
                         self.reference(part),
                         format!("torch.testing.assert_close({pair}, rtol=0.1, atol=0.1, equal_nan=True)"),
                     ]
-                })
+                });
+                compared.collect()
             }
             _ => Vec::new(),
         }

@@ -62,14 +62,22 @@ fn boundary_between(passes: i64, fails: i64) -> Option<u64> {
     BOUNDARIES.into_iter().rfind(|&b| is_close(passes, fails) && b >= 32 && (passes..=fails).contains(&(b as i64)))
 }
 
+/// The same, or a large one that the pass has only just crossed. An offset that overflows at the start
+/// of a row fails up to a row late.
+fn boundary_near(passes: i64, fails: i64) -> Option<u64> {
+    let earlier = passes.saturating_sub(fails.saturating_sub(passes));
+    boundary_between(passes, fails).or(boundary_between(earlier, passes).filter(|&boundary| boundary >= 1 << 30))
+}
+
 impl Explanation {
     /// One sentence to a line.
     pub fn lines(&self, kind: Kind) -> Vec<String> {
         let mut lines = Vec::new();
         let mut boundary = None;
         if let Some(Threshold { quantity, passes, fails, scratch, shape }) = &self.threshold {
-            boundary = boundary_between(*passes, *fails);
-            let between = boundary.map_or(String::new(), |b| format!("{} lies between; ", boundary_name(b)));
+            boundary = boundary_near(*passes, *fails);
+            let side = if boundary_between(*passes, *fails).is_some() { "between" } else { "just below" };
+            let between = boundary.map_or(String::new(), |b| format!("{} lies {side}; ", boundary_name(b)));
             let place = if self.emulated { " on the emulator" } else { "" };
             let (passes, fails) = (grouped(*passes), grouped(*fails));
             lines.push(format!(
@@ -224,7 +232,7 @@ impl Shrinker<'_> {
         let scratch = tensor.filter(|tensor| tensor.role == Role::Scratch).map(|tensor| tensor.name.clone());
         let learnt = tensor.filter(|_| scratch.is_some() && self.space.manifest.callable.is_some());
         let shape = learnt.map(|tensor| tensor.shape.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
-        let unremarkable = boundary_between(passes, fails).is_none_or(|boundary| boundary <= 1024);
+        let unremarkable = boundary_near(passes, fails).is_none_or(|boundary| boundary <= 1024);
         let rank = (contrary, unremarkable, elsewhere, quantity.subject);
         Some((rank, Threshold { quantity: quantity.formula.to_string(), passes, fails, scratch, shape }))
     }

@@ -42,3 +42,14 @@ fn an_overflow_is_pinned_exactly_in_few_probes() {
     assert!(line.starts_with("passes with x.numel = 2,147,483,648; fails with 2,147,483,649 (2^31"), "{line}");
     assert_eq!(explanation.limit().unwrap(), "x.numel <= 2147483648");
 }
+
+#[test]
+fn an_overflow_at_the_start_of_a_row_is_named() {
+    let target = TARGETS.iter().find(|target| target.name() == "softmax").unwrap();
+    let sets = [("rows", "70001"), ("cols", "50003")].map(|(name, value)| (name.into(), value.into()));
+    let case = crate::campaign::build_case(&target.space, &sets, &[], 0).unwrap();
+    let wraps = |case: &Case| case.dims[1] >= 17 && (case.dims[0] - 1) * case.dims[1] >= 1 << 31;
+    let lines = shrunk(&target.space, case, wraps).1.lines(Kind::OutOfBounds);
+    assert!(lines[0].contains("2^31 lies just below"), "{lines:?}");
+    assert_eq!(lines.last().unwrap(), "likely cause: a 32-bit index");
+}

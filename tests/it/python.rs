@@ -289,7 +289,8 @@ fn gpu_finds_both_bugs_of_the_triton_example_and_none_in_its_twin() {
         run(&project, "cuda", &format!("fuzz {} --time 10s --seed 1 --jobs 2 --max-memory 24GiB", manifest.display()))
     };
     let buggy = fuzz("buggy").exits(1).says("likely cause: a 32-bit index");
-    assert!(buggy.findings().iter().any(|finding| finding["kind"] == "mismatch" && finding["dims"]["cols"] == 1));
+    // The unmasked read faults or gives a wrong value, by where its input lies.
+    assert!(buggy.findings().iter().any(|finding| finding["dims"] == serde_json::json!({"rows": 1, "cols": 1})));
     assert!(fuzz("fixed").exits(0).target()["cases_over_2_31"].as_u64() > Some(0));
 }
 
