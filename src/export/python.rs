@@ -103,7 +103,7 @@ impl Script<'_> {
         head.extend(function);
 
         let arguments = joined(inputs.iter().map(|(name, _)| name.to_string()));
-        let mut tail: Vec<String> = self.preparation().into_iter().collect();
+        let mut tail: Vec<String> = self.preparation(&arguments).into_iter().collect();
         tail.push(format!("got = run({arguments})"));
         tail.extend(environment.driver.is_some().then(|| "torch.cuda.synchronize()".into()));
         let repeats = self.repeats();
@@ -217,8 +217,19 @@ impl Script<'_> {
         lines
     }
 
-    fn preparation(&self) -> Option<String> {
+    fn preparation(&self, arguments: &str) -> Option<String> {
         match self.saved.finding.kind {
+            // A read that strays far may land in another tensor, where no sanitizer objects.
+            Kind::OutOfBounds if self.callable.cpu.is_some() => {
+                let is_flat = |(_, decl): &(usize, &TensorDecl)| {
+                    let tensor = &self.saved.case.tensors[&decl.name];
+                    tensor.dtype.is_float() && tensor.layout.numel() > 1 << 20 && tensors::is_full(tensor)
+                };
+                let flat = self.with_role(Role::Input).filter(is_flat);
+                let varied = joined(flat.map(|(_, decl)| format!("{}.data.uniform_(1, 9)", decl.name)));
+                let why = "Equal values hide a stray read, so it runs again on others.";
+                (!varied.is_empty()).then(|| format!("run({arguments}), torch.manual_seed(0), {varied}  # {why}"))
+            }
             // The caching allocator then hands out NaNs.
             Kind::Unwritten => {
                 let written = self.target.space.schema().tensors.iter().filter(|decl| decl.role != Role::Input);

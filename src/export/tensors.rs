@@ -1,6 +1,6 @@
 //! A case's inputs as Python expressions that need only PyTorch.
 
-use crate::tensor::{DType, Fill, Tensor};
+use crate::tensor::{DType, Fill, Layout, Tensor};
 
 /// `Fill`'s random numbers, in PyTorch's wrapping `int64`.
 pub const MIX: [&str; 4] = [
@@ -46,13 +46,20 @@ fn element(dtype: DType, bits: u64) -> String {
     if dtype.is_float() { number(&format!("{:?}", dtype.decode(bits))) } else { dtype.decode_int(bits).to_string() }
 }
 
+fn is_plain(tensor: &Tensor) -> bool {
+    Layout::contiguous(&tensor.layout.shape).as_ref() == Some(&tensor.layout)
+}
+
+/// Contiguous, with one value throughout.
+pub fn is_full(tensor: &Tensor) -> bool {
+    is_plain(tensor) && tensor.patches.is_empty() && tensor.fill.as_ref().and_then(Fill::literal_len) == Some(1)
+}
+
 pub fn expression(tensor: &Tensor, device: &str) -> String {
-    let (layout, of) = (&tensor.layout, dtype(tensor.dtype));
-    let (shape, literal) = (&layout.shape, tensor.fill.as_ref().and_then(Fill::literal_len));
-    let is_plain = layout.offset == 0 && crate::tensor::Layout::contiguous(shape).as_ref() == Some(layout);
-    if is_plain && tensor.patches.is_empty() && literal == Some(1) {
+    let (layout, shape, of) = (&tensor.layout, &tensor.layout.shape, dtype(tensor.dtype));
+    if is_full(tensor) {
         format!("torch.full({shape:?}, {}, dtype={of}, device={device})", element(tensor.dtype, tensor.bits(0)))
-    } else if is_plain && layout.numel() <= 48 {
+    } else if is_plain(tensor) && layout.numel() <= 48 {
         let values: Vec<String> = (0..layout.numel()).map(|at| element(tensor.dtype, tensor.bits(at))).collect();
         format!("torch.tensor([{}], dtype={of}, device={device}).reshape({shape:?})", values.join(", "))
     } else {

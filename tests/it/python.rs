@@ -181,6 +181,20 @@ fn a_late_gradient_is_found_in_a_part_and_its_script_follows_the_fix() {
 
 #[test]
 #[ignore = "needs PyTorch"]
+fn a_script_shows_a_stray_read_that_lands_among_equal_values() {
+    let project = planted(&[]);
+    project.write("m.toml", format!("python = 'planted.py:strays_when_large'\n{DOUBLING}"));
+    let finding = &run(&project, "cpu", "check m.toml --set rows=1 cols=3000000 x=1").exits(1).findings()[0];
+    assert_eq!(finding["kind"], "out-of-bounds");
+    for (read, status) in [("x.roll(1)", 1), ("x", 0)] {
+        project
+            .write("planted.py", format!("def strays_when_large(x): return 2 * {read}\ndef doubled(x): return 2 * x"));
+        assert_eq!(run_exported(&project, finding), status);
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
 fn a_hidden_workspace_is_aimed_at_and_named() {
     let project = planted(&[]);
     project.write("m.toml", format!("python = 'planted.py:outgrows_a_workspace'\n{DOUBLING}"));
