@@ -65,7 +65,7 @@ fn boundary_between(passes: i64, fails: i64) -> Option<u64> {
 /// The same, or a large one that the pass has only just crossed. An offset that overflows at the start
 /// of a row fails up to a row late.
 fn boundary_near(passes: i64, fails: i64) -> Option<u64> {
-    let earlier = passes.saturating_sub(fails.saturating_sub(passes));
+    let earlier = passes.saturating_sub(fails.saturating_sub(passes).max(passes / 64));
     boundary_between(passes, fails).or(boundary_between(earlier, passes).filter(|&boundary| boundary >= 1 << 30))
 }
 

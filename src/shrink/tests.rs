@@ -46,10 +46,12 @@ fn an_overflow_is_pinned_exactly_in_few_probes() {
 #[test]
 fn an_overflow_at_the_start_of_a_row_is_named() {
     let target = TARGETS.iter().find(|target| target.name() == "softmax").unwrap();
-    let sets = [("rows", "70001"), ("cols", "50003")].map(|(name, value)| (name.into(), value.into()));
-    let case = crate::campaign::build_case(&target.space, &sets, &[], 0).unwrap();
-    let wraps = |case: &Case| case.dims[1] >= 17 && (case.dims[0] - 1) * case.dims[1] >= 1 << 31;
-    let lines = shrunk(&target.space, case, wraps).1.lines(Kind::OutOfBounds);
-    assert!(lines[0].contains("2^31 lies just below"), "{lines:?}");
-    assert_eq!(lines.last().unwrap(), "likely cause: a 32-bit index");
+    for (rows, cols, lengths) in [("70001", "50003", 17..i64::MAX), ("5001", "1000003", 900_000..1 << 20)] {
+        let sets = [("rows", rows), ("cols", cols)].map(|(name, value)| (name.into(), value.into()));
+        let case = crate::campaign::build_case(&target.space, &sets, &[], 0).unwrap();
+        let wraps = |case: &Case| lengths.contains(&case.dims[1]) && (case.dims[0] - 1) * case.dims[1] >= 1 << 31;
+        let lines = shrunk(&target.space, case, wraps).1.lines(Kind::OutOfBounds);
+        assert!(lines[0].contains("2^31 lies just below"), "{lines:?}");
+        assert_eq!(lines.last().unwrap(), "likely cause: a 32-bit index");
+    }
 }
