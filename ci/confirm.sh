@@ -6,6 +6,7 @@ set -uo pipefail
 # A host backtrace takes long, for it reads PyTorch's symbols.
 sanitizer=(compute-sanitizer --error-exitcode 1 --print-limit 1 --show-backtrace device --report-api-errors no)
 defect='^=+ (Invalid|Misaligned)|^AssertionError|^RuntimeError: Mismatch in shape|^Fatal Python error|Error: .*(CUDA error|_STATUS_EXECUTION_FAILED)'
+unrelated='out of memory|not compiled with CUDA'
 status=0
 
 for script in "$@"; do
@@ -16,7 +17,7 @@ for script in "$@"; do
         said=$(PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${sanitizer[@]}" python3 "$script" 2>&1)
     fi
     # The next line has the values, or the kernel's name.
-    if shown=$(grep -E -m1 -A1 "$defect" <<<"${said//$'\n\n'/$'\n'}" | tr -s '=\n ' ' ') && [[ $shown != *"out of memory"* ]]; then
+    if shown=$(grep -E -m1 -A1 "$defect" <<<"${said//$'\n\n'/$'\n'}" | tr -s '=\n ' ' ') && [[ ! $shown =~ $unrelated ]]; then
         shown=${shown%% Search for *}
         echo "$script: $how: ${shown:0:300}"
     else
