@@ -20,6 +20,14 @@ const REJECTED: [&str; 6] = [
     "CUDNN_STATUS_EXECUTION_FAILED",
 ];
 
+pub fn is_out_of_memory(text: &str) -> bool {
+    OUT_OF_MEMORY.iter().any(|words| text.contains(words))
+}
+
+pub fn no_memory() -> Run {
+    Run::Skipped("the device ran out of memory".into())
+}
+
 pub struct Ending<'a> {
     pub target: &'a Target,
     pub plan: &'a Plan,
@@ -29,13 +37,13 @@ pub struct Ending<'a> {
 
 impl Ending<'_> {
     pub fn judge(&self, ended: Ended) -> Result<Run> {
-        let is_memory = |raised: &Raised| OUT_OF_MEMORY.iter().any(|words| raised.text.contains(words));
+        let is_memory = |raised: &Raised| is_out_of_memory(&raised.text);
         if let Some(fault) = fault(ended.status) {
             return Ok(self.in_pass(fault));
         } else if let Some(damage) = &ended.damage {
             return Ok(self.in_pass(self.describe(damage)));
         } else if ended.exhausted || ended.status == 2 || ended.raised.as_ref().is_some_and(is_memory) {
-            return Ok(Run::Skipped("the device ran out of memory".into()));
+            return Ok(no_memory());
         } else if ended.status != 0 {
             return Err(Error::harness(format!("CUDA failed with status {}", ended.status)));
         }

@@ -19,6 +19,8 @@ const END_TIME: Duration = Duration::from_secs(10);
 pub enum Lost {
     Interrupted,
     TimedOut,
+    /// The device was too full for it to start.
+    NoRoom,
     /// A signal's name, or an exit status in words.
     Died(String),
 }
@@ -35,6 +37,7 @@ impl fmt::Display for Lost {
         match self {
             Self::Interrupted => f.write_str("was interrupted"),
             Self::TimedOut => f.write_str("gave no answer in time"),
+            Self::NoRoom => f.write_str("found the device full"),
             Self::Died(how) => write!(f, "died ({how})"),
         }
     }

@@ -95,6 +95,8 @@ impl<'a> Runner<'a> {
         self.cold = true;
         match link.greet() {
             Ok(None) => {}
+            // Another job or process may hold the memory only for a moment.
+            Ok(Some(why)) if ending::is_out_of_memory(&why) => return Ok(Err(Lost::NoRoom)),
             Ok(Some(why)) => return Err(Error::harness(format!("PyTorch cannot use the device: {why}"))),
             Err(lost) => return Ok(Err(lost)),
         }
@@ -224,6 +226,7 @@ impl Device for Runner<'_> {
             match self.try_run(plan, guards, effort)? {
                 Ok(run) => return Ok(run),
                 Err(Lost::Interrupted) => return Ok(Run::Skipped("interrupted".into())),
+                Err(Lost::NoRoom) => return Ok(ending::no_memory()),
                 Err(lost) => fate = lost,
             }
         }

@@ -42,6 +42,10 @@ def laid_out(storage: Tensor, spec: dict[str, Any]) -> Tensor:
     return storage.as_strided(spec["shape"], spec["strides"], spec["offset"])
 
 
+def described(status: int) -> str:
+    return "out of memory" if status == 2 else f"CUDA status {status}"
+
+
 class GpuMemory:
     """Every CUDA allocation of the process goes through the guard allocator."""
 
@@ -60,7 +64,7 @@ class GpuMemory:
         self.library.guard_is_exhausted.restype = ctypes.c_bool
         with open(os.path.join(folder, "kernels.ptx"), "rb") as ptx:
             if status := self.library.guard_start(device.index, ptx.read()):
-                raise RuntimeError(f"the guard allocator does not start (CUDA status {status})")
+                raise RuntimeError(f"the guard allocator does not start ({described(status)})")
         allocator = torch.cuda.memory.CUDAPluggableAllocator(path, "guard_allocate", "guard_free")
         torch.cuda.memory.change_current_allocator(allocator)
         torch.cuda.set_device(device)
@@ -88,7 +92,7 @@ class GpuMemory:
 
     def call(self, status: int) -> None:
         if status:
-            raise RuntimeError("out of memory" if status == 2 else f"CUDA status {status}")
+            raise RuntimeError(described(status))
 
     def flush(self) -> None:
         """A launch whose failure nobody looked at shows in the next one."""

@@ -165,6 +165,21 @@ fn gpu_a_mistake_in_one_target_stops_no_other() {
 
 #[test]
 #[ignore = "needs PyTorch"]
+fn a_process_that_starts_on_a_full_device_costs_a_case_and_not_the_target() {
+    let project = planted(&["sound"]);
+    project.write("sitecustomize.py", std::fs::read(repository("tests/fixtures/user/full_device.py")).unwrap());
+    let fuzz = |starts: usize| -> Ran {
+        project.write("failing_starts", "x".repeat(starts));
+        let args = "fuzz sound.toml --cases 30 --seed 1 --jobs 1 --max-memory 64KiB --device cpu --json --python";
+        project.command(args).arg(python()).env("PYTHONPATH", project.path("")).output().unwrap().into()
+    };
+    let cases = &fuzz(12).exits(0).says("ran out of memory").target()["cases"];
+    assert!(cases["skipped"].as_u64() > Some(0) && cases["passed"].as_u64() > Some(0), "{cases}");
+    assert_eq!(fuzz(1000).exits(3).says("ran out of memory").target()["cases"]["passed"], 0);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
 fn a_late_gradient_is_found_in_a_part_and_its_script_follows_the_fix() {
     let project = planted(&[]);
     project.write("m.toml", format!("python = 'planted.py:loses_late_gradients'\nbackward = ['x']\n{DOUBLING}"));
