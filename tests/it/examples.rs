@@ -1,4 +1,4 @@
-//! The walk-through, and the manifests and reports for candle.
+//! The walk-through, the manifests for candle, and the reports on it and on PyTorch.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -108,4 +108,21 @@ fn nvcc_numpy_candle_has_exactly_the_reported_defects() {
     project.shell("bash examples/candle/fetch.sh").exits(0);
     small_cases_show_only_reported_defects(&project);
     every_reported_case_still_fails(&project);
+}
+
+#[test]
+fn each_pytorch_report_is_listed_and_its_case_still_opens() {
+    let project = Project::new();
+    project.copy("reports/torch", "reports");
+    let (index, files) = (project.read("reports/README.md"), project.files("reports"));
+    let folders: Vec<&str> = files.iter().filter_map(|file| file.strip_suffix("/case.json")).collect();
+    assert_eq!(folders.len(), index.lines().filter(|line| line.starts_with("| [")).count());
+    for folder in folders {
+        assert!(index.contains(&format!("({})", &folder["reports/".len()..])), "{folder}");
+        assert!(project.read(&format!("{folder}/report.md")).contains(&project.read(&format!("{folder}/repro.py"))));
+    }
+    for case in files.iter().filter(|file| file.ends_with(".json")) {
+        let script = project.run(&format!("export {case} --to py")).exits(0).out;
+        assert!(script.lines().count() <= 25, "{script}");
+    }
 }
