@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs each script from `warpfuzz export --to py` in a plain Python process. One that passes there runs
+# Runs each script from `warpfuzz export --to py` in a plain Python process. One that shows no defect there runs
 # again under compute-sanitizer. It prints how each failed, and exits with 1 if any showed no defect.
 set -uo pipefail
 [ $# -gt 0 ] || { echo "usage: $0 SCRIPT.py..." >&2; exit 2; }
@@ -9,20 +9,24 @@ defect='^=+ (Invalid|Misaligned)|^AssertionError|^RuntimeError: Mismatch in shap
 unrelated='out of memory|not compiled with CUDA'
 status=0
 
-for script in "$@"; do
-    how=plain
-    # A process that dies of a signal prints nothing without the fault handler.
-    if said=$(python3 -X faulthandler "$script" 2>&1); then
-        how=sanitizer
-        said=$(PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${sanitizer[@]}" python3 "$script" 2>&1)
-    fi
+# Runs the command, and prints the defect that it shows, if any.
+shows() {
+    local how=$1 shown
+    said=$("${@:2}" "$script" 2>&1)
+    # Python can also abort as it exits, which is not the op's doing.
+    [[ $said == *"Fatal Python error"* && $said != *" in run"* ]] && return 1
     # The next line has the values, or the kernel's name.
-    if shown=$(grep -E -m1 -A1 "$defect" <<<"${said//$'\n\n'/$'\n'}" | tr -s '=\n ' ' ') && [[ ! $shown =~ $unrelated ]]; then
-        shown=${shown%% Search for *}
-        echo "$script: $how: ${shown:0:300}"
-    else
-        echo "$script: not confirmed: $(tail -n 1 <<<"$said")"
-        status=1
-    fi
+    shown=$(grep -E -m1 -A1 "$defect" <<<"${said//$'\n\n'/$'\n'}" | tr -s '=\n ' ' ') || return 1
+    [[ $shown =~ $unrelated ]] && return 1
+    shown=${shown%% Search for *}
+    echo "$script: $how: ${shown:0:300}"
+}
+
+for script in "$@"; do
+    # A process that dies of a signal prints nothing without the fault handler.
+    shows plain python3 -X faulthandler && continue
+    [[ ! $said =~ $unrelated ]] && shows sanitizer env PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${sanitizer[@]}" python3 && continue
+    echo "$script: not confirmed: $(tail -n 1 <<<"$said")"
+    status=1
 done
 exit $status

@@ -16,6 +16,10 @@ use crate::tensor::{DType, unravel};
 use crate::verdict::{Kind, WrongElement};
 
 const MAX_LINES: usize = 25;
+/// With these, each stream's tensors lie in a range of addresses that is as large as the GPU's memory.
+const SEGMENTS: &str = "__import__(\"os\").environ[\"PYTORCH_CUDA_ALLOC_CONF\"] = \"expandable_segments:True\"";
+const APART: &str = "def apart(t): return torch.cuda.synchronize() or torch.cuda.set_stream(torch.cuda.Stream()) or t  \
+                     # What comes next lies far away, so a stray access faults.";
 const SANITIZED: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 python";
 
 fn quoted(text: &str) -> String {
@@ -80,11 +84,8 @@ impl Script<'_> {
 
     fn text(&self) -> String {
         let Saved { finding, environment, case, .. } = self.saved;
-        let inputs: Vec<(&str, String)> = (self.with_role(Role::Input))
-            .map(|(_, decl)| {
-                (decl.name.as_str(), self.tracked(decl, tensors::expression(&case.tensors[&decl.name], self.device)))
-            })
-            .collect();
+        let inputs: Vec<(&str, String)> =
+            (self.with_role(Role::Input)).map(|(_, decl)| (decl.name.as_str(), self.input(decl))).collect();
         let function = self.function();
         let needs = |word: &str| inputs.iter().any(|(_, code)| code.contains(word));
 
@@ -96,29 +97,37 @@ impl Script<'_> {
             format!("{}: {}", self.target.name(), finding.message),
             format!("Found by warpfuzz ({version}{}).{advice}", environment.device),
         ];
-        let mut head: Vec<String> = comments.map(|text| format!("# {}", text.replace(char::is_control, " "))).into();
-        head.extend(self.imports(&function));
+        let comments: Vec<String> = comments.map(|text| format!("# {}", text.replace(char::is_control, " "))).into();
+        let mut imports = self.imports(&function);
+        let mut head: Vec<String> = needs("apart(").then(|| APART.into()).into_iter().collect();
         head.extend(MIX.map(String::from).into_iter().filter(|_| needs("mix(")));
         head.extend(tensors::make(self.device).into_iter().filter(|_| needs("make(")));
         head.extend(function);
 
         let arguments = joined(inputs.iter().map(|(name, _)| name.to_string()));
         let mut tail: Vec<String> = self.preparation(&arguments).into_iter().collect();
-        tail.push(format!("got = run({arguments})"));
-        tail.extend(environment.driver.is_some().then(|| "torch.cuda.synchronize()".into()));
+        let (call, wait) = (format!("got = run({arguments})"), "torch.cuda.synchronize()");
+        if self.is_huge_fault() {
+            // One kernel may fault, and the host then refuse to launch the next.
+            tail.extend([format!("try: {call}"), format!("finally: {wait}")]);
+        } else {
+            tail.push(call);
+            tail.extend(environment.driver.is_some().then(|| wait.into()));
+        }
         let repeats = self.repeats();
-        let lines = head.len() + inputs.len() + tail.len() + usize::from(repeats.is_some());
-        tail.extend(self.checks(MAX_LINES.saturating_sub(lines)));
+        let before = comments.len() + imports.len() + head.len() + inputs.len();
+        tail.extend(self.checks(MAX_LINES.saturating_sub(before + tail.len() + usize::from(repeats.is_some()))));
         if let Some(times) = repeats {
             tail.iter_mut().for_each(|line| line.insert_str(0, "    "));
             tail.insert(0, format!("for _ in range({times}):  # It does not fail every time."));
         }
-        if head.len() + inputs.len() + tail.len() <= MAX_LINES {
+        if before + tail.len() <= MAX_LINES {
             head.extend(inputs.iter().map(|(name, code)| format!("{name} = {code}")));
         } else {
+            imports = vec![imports.join("; ")];
             head.push(format!("{arguments} = {}", joined(inputs.into_iter().map(|(_, code)| code))));
         }
-        [head, tail].concat().join("\n") + "\n"
+        [comments, imports, head, tail].concat().join("\n") + "\n"
     }
 
     /// How often to run a case that is flaky.
@@ -128,7 +137,16 @@ impl Script<'_> {
         (failures < runs).then_some(if is_small { 5000 } else { 10 })
     }
 
-    fn tracked(&self, decl: &TensorDecl, code: String) -> String {
+    fn is_huge_fault(&self) -> bool {
+        let Saved { finding, environment, .. } = self.saved;
+        let is_huge = self.target.space.schema().tensors.iter().any(|decl| self.sizes.bytes(decl) >= 1 << 31);
+        let is_long = self.saved.case.tensors.values().any(|tensor| tensor.bytes() >= 1 << 31);
+        finding.kind == Kind::OutOfBounds && environment.driver.is_some() && (is_huge || is_long)
+    }
+
+    fn input(&self, decl: &TensorDecl) -> String {
+        let code = tensors::expression(&self.saved.case.tensors[&decl.name], self.device);
+        let code = if self.is_huge_fault() { format!("apart({code})") } else { code };
         if self.callable.backward.contains(&decl.name) { code + ".requires_grad_()" } else { code }
     }
 
@@ -143,7 +161,8 @@ impl Script<'_> {
         let mut folders: Vec<String> =
             [&self.callable.code].into_iter().chain(&self.callable.cpu).filter_map(folder).collect();
         folders.dedup();
-        let mut lines = vec!["import torch".to_owned()];
+        let mut lines: Vec<String> = self.is_huge_fault().then(|| SEGMENTS.into()).into_iter().collect();
+        lines.push("import torch".into());
         lines.extend(function.iter().any(|line| mentions(line, "F")).then(|| "import torch.nn.functional as F".into()));
         lines.extend((!folders.is_empty()).then(|| format!("__import__(\"sys\").path[:0] = [{}]", joined(folders))));
         lines

@@ -20,6 +20,15 @@ const REJECTED: [&str; 6] = [
     "CUDNN_STATUS_EXECUTION_FAILED",
 ];
 
+/// cuBLAS and cuDNN load their kernels on first use, and say only this if the GPU has no room for them.
+const VAGUE: [&str; 3] = ["_STATUS_EXECUTION_FAILED", "_STATUS_INTERNAL_ERROR", "_STATUS_NOT_INITIALIZED"];
+/// With fewer bytes free on the GPU, such an error counts as a lack of memory.
+const LIBRARY_ROOM: u64 = 1 << 30;
+
+pub fn is_vague(raised: &Raised) -> bool {
+    VAGUE.iter().any(|words| raised.text.contains(words))
+}
+
 pub fn is_out_of_memory(text: &str) -> bool {
     OUT_OF_MEMORY.iter().any(|words| text.contains(words))
 }
@@ -37,7 +46,9 @@ pub struct Ending<'a> {
 
 impl Ending<'_> {
     pub fn judge(&self, ended: Ended) -> Result<Run> {
-        let is_memory = |raised: &Raised| is_out_of_memory(&raised.text);
+        let is_memory = |raised: &Raised| {
+            is_out_of_memory(&raised.text) || (is_vague(raised) && raised.free.is_some_and(|free| free < LIBRARY_ROOM))
+        };
         if let Some(fault) = fault(ended.status) {
             return Ok(self.in_pass(fault));
         } else if let Some(damage) = &ended.damage {

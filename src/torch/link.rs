@@ -21,6 +21,8 @@ pub enum Lost {
     TimedOut,
     /// The device was too full for it to start.
     NoRoom,
+    /// A library failed in it, perhaps because of an earlier case.
+    Stale,
     /// A signal's name, or an exit status in words.
     Died(String),
 }
@@ -38,6 +40,7 @@ impl fmt::Display for Lost {
             Self::Interrupted => f.write_str("was interrupted"),
             Self::TimedOut => f.write_str("gave no answer in time"),
             Self::NoRoom => f.write_str("found the device full"),
+            Self::Stale => f.write_str("had a library fail"),
             Self::Died(how) => write!(f, "died ({how})"),
         }
     }

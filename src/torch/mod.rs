@@ -140,6 +140,7 @@ impl<'a> Runner<'a> {
     }
 
     fn try_run(&mut self, plan: &Plan, guards: Guards, effort: Effort) -> Result<std::result::Result<Run, Lost>> {
+        let is_fresh = self.seat.link.is_none();
         let (mut link, number) = match self.link()? {
             Ok(loaded) => loaded,
             Err(lost) => return Ok(Err(lost)),
@@ -174,11 +175,17 @@ impl<'a> Runner<'a> {
                 Err(lost) => return Ok(Err(lost)),
             }
         }
-        if ended.status == 0 {
-            self.seat.link = Some(link);
-        } else {
+        if ended.status != 0 {
             self.faulted = true;
             link.close();
+        } else if ended.raised.as_ref().is_some_and(ending::is_vague) {
+            // A library that once lacked memory goes on failing, so only a fresh process's word counts.
+            link.close();
+            if !is_fresh {
+                return Ok(Err(Lost::Stale));
+            }
+        } else {
+            self.seat.link = Some(link);
         }
         self.allocations.iter_mut().for_each(|sizes| sizes.clone_from(&ended.sizes));
         ending.judge(ended).map(Ok)

@@ -111,7 +111,9 @@ class Judge:
             if max(term, peak(self.value)) <= roundoff * product:
                 # Whole sums cancel, whatever the signs, so the result shows nothing of their size.
                 term = CPU_MULTIPLE * product
-            scale = PRODUCT_ROUNDINGS * product + self.terms * term
+            # Terms that share a rounded value, such as a mean, all err the same way.
+            fan_in = max(1.0, self.terms / self.value.numel())
+            scale = PRODUCT_ROUNDINGS * product * fan_in + self.terms * term
             # In f16 even a square leaves the range, at either end.
             noise, overflows = noise + roundoff * scale, dtype == torch.float16 or scale > torch.finfo(dtype).max
             yield noise, overflows

@@ -106,6 +106,13 @@ class GpuMemory:
     def is_exhausted(self) -> bool:
         return bool(self.library.guard_is_exhausted())
 
+    def free(self) -> int | None:
+        """The bytes that no process holds, unless the context is dead."""
+        try:
+            return int(torch.cuda.mem_get_info(self.device)[0])
+        except RuntimeError:
+            return None
+
     @contextlib.contextmanager
     def recording(self, sizes: list[int]) -> Iterator[None]:
         yield
@@ -151,6 +158,9 @@ class CpuMemory:
 
     def is_exhausted(self) -> bool:
         return False
+
+    def free(self) -> int | None:
+        return None
 
     @contextlib.contextmanager
     def recording(self, sizes: list[int]) -> Iterator[None]:

@@ -131,6 +131,7 @@ class Runner:
                 "refuses": isinstance(error, REFUSALS),
                 "text": printable(str(error).strip().partition("\n")[0] or type(error).__name__),
                 "complaint": complaint(error, Target.files(self.target.spec)),
+                "free": self.memory.free(),
             }
             with contextlib.suppress(RuntimeError):
                 self.memory.flush()

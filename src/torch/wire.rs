@@ -218,6 +218,8 @@ pub struct Raised {
     pub refuses: bool,
     pub text: String,
     pub complaint: Complaint,
+    /// The GPU's free memory at that moment, in bytes.
+    pub free: Option<u64>,
 }
 
 /// What went wrong in the user's code.

@@ -289,6 +289,27 @@ fn sums_that_cancel_may_leave_their_rounding_and_no_more() {
 
 #[test]
 #[ignore = "needs PyTorch"]
+fn a_long_sum_may_repeat_one_rounding_in_every_term() {
+    let project = planted(&[]);
+    let op = "[op]\nname = 'centred'\ndims = ['rows', 'cols']\ninputs.x = ['rows', 'cols']\noutputs.y = ['rows']";
+    let functions = "python = 'planted.py:centred_sum_with_a_rounded_mean'\ncpu = 'planted.py:centred_sum'";
+    project.write("m.toml", format!("{functions}\n{op}"));
+    run(&project, "cpu", "check m.toml --set rows=1 cols=4096 x=100").exits(0);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_library_failure_counts_only_in_a_fresh_process() {
+    let project = planted(&["library_fails", "library_fails_until_restarted"]);
+    let flags = "--cases 12 --seed 1 --jobs 1 --max-memory 64KiB";
+    let ran = run(&project, "cpu", &format!("fuzz library_fails_until_restarted.toml {flags}")).exits(0);
+    assert_eq!(ran.target()["cases"]["failed"], 0);
+    let ran = run(&project, "cpu", &format!("fuzz library_fails.toml {flags}")).exits(1);
+    assert_eq!(ran.findings()[0]["kind"], "launch");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
 fn the_script_of_a_flaky_case_tries_again() {
     let project = planted(&["sometimes_wrong"]);
     let flags = "--cases 8 --seed 1 --jobs 1 --max-memory 64KiB --no-shrink --fail-fast";
