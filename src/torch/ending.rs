@@ -21,7 +21,8 @@ const REJECTED: [&str; 6] = [
 ];
 
 /// cuBLAS and cuDNN load their kernels on first use, and say only this if the GPU has no room for them.
-const VAGUE: [&str; 3] = ["_STATUS_EXECUTION_FAILED", "_STATUS_INTERNAL_ERROR", "_STATUS_NOT_INITIALIZED"];
+const VAGUE: [&str; 4] =
+    ["_STATUS_EXECUTION_FAILED", "_STATUS_INTERNAL_ERROR", "_STATUS_NOT_INITIALIZED", "CUDA error: unknown error"];
 /// With fewer bytes free on the GPU, such an error counts as a lack of memory.
 const LIBRARY_ROOM: u64 = 1 << 30;
 

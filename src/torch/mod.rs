@@ -179,7 +179,7 @@ impl<'a> Runner<'a> {
             self.faulted = true;
             link.close();
         } else if ended.raised.as_ref().is_some_and(ending::is_vague) {
-            // A library that once lacked memory goes on failing, so only a fresh process's word counts.
+            // A library that once lacked memory may go on failing, so only a fresh process's word counts.
             link.close();
             if !is_fresh {
                 return Ok(Err(Lost::Stale));

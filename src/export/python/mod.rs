@@ -1,25 +1,26 @@
 //! A Python target's case as a script of at most 25 lines, which fails while the bug is there.
 
-use std::ops::Range;
+mod checks;
+
 use std::path::Path;
 
 use super::tensors::{self, MIX};
 use crate::corpus::Saved;
-use crate::device::Effort;
 use crate::error::{Error, Result};
-use crate::judge::budget;
 use crate::manifest::{Callable, Code};
 use crate::op::{Role, Sizes, TensorDecl};
-use crate::space::{Cropper, Part, Refusal};
+use crate::space::Refusal;
 use crate::target::Target;
-use crate::tensor::{DType, unravel};
-use crate::verdict::{Kind, WrongElement};
+use crate::tensor::Tensor;
+use crate::verdict::Kind;
 
 const MAX_LINES: usize = 25;
-/// With these, each stream's tensors lie in a range of addresses that is as large as the GPU's memory.
-const SEGMENTS: &str = "__import__(\"os\").environ[\"PYTORCH_CUDA_ALLOC_CONF\"] = \"expandable_segments:True\"";
-const APART: &str = "def apart(t): return torch.cuda.synchronize() or torch.cuda.set_stream(torch.cuda.Stream()) or t  \
-                     # What comes next lies far away, so a stray access faults.";
+/// With this, each stream's tensors lie in a range of addresses that is as large as the GPU's memory.
+const SEGMENTS: &str = r#"__import__("os").environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True""#;
+/// `spacer` takes the first range, which may lie beside the driver's own memory.
+const APART: &str = "def apart(t, spacer=torch.empty(1, device=\"cuda\")): \
+                     return torch.cuda.synchronize() or torch.cuda.set_stream(torch.cuda.Stream()) or t  \
+                     # Each stream's tensors lie far from the rest, so a stray access faults.";
 const SANITIZED: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 python";
 
 fn quoted(text: &str) -> String {
@@ -30,8 +31,8 @@ fn joined(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
 }
 
-fn subscript(ranges: impl Iterator<Item = Range<u64>>) -> String {
-    format!("[{}]", joined(ranges.map(|range| format!("{}:{}", range.start, range.end)).chain(["...".into()])))
+fn indented(opening: String, body: Vec<String>) -> Vec<String> {
+    [opening].into_iter().chain(body.iter().map(|line| format!("    {line}"))).collect()
 }
 
 fn mentions(code: &str, name: &str) -> bool {
@@ -83,7 +84,7 @@ impl Script<'_> {
     }
 
     fn text(&self) -> String {
-        let Saved { finding, environment, case, .. } = self.saved;
+        let Saved { finding, environment, .. } = self.saved;
         let inputs: Vec<(&str, String)> =
             (self.with_role(Role::Input)).map(|(_, decl)| (decl.name.as_str(), self.input(decl))).collect();
         let function = self.function();
@@ -106,20 +107,19 @@ impl Script<'_> {
 
         let arguments = joined(inputs.iter().map(|(name, _)| name.to_string()));
         let mut tail: Vec<String> = self.preparation(&arguments).into_iter().collect();
-        let (call, wait) = (format!("got = run({arguments})"), "torch.cuda.synchronize()");
+        tail.push(format!("got = run({arguments})"));
         if self.is_huge_fault() {
-            // One kernel may fault, and the host then refuse to launch the next.
-            tail.extend([format!("try: {call}"), format!("finally: {wait}")]);
-        } else {
-            tail.push(call);
-            tail.extend(environment.driver.is_some().then(|| wait.into()));
+            // A kernel may fault, and the host then raise some other error before it notices.
+            tail = indented("try:".into(), tail);
+            tail.push("finally: torch.cuda.synchronize()".into());
+        } else if environment.driver.is_some() {
+            tail.push("torch.cuda.synchronize()".into());
         }
         let repeats = self.repeats();
         let before = comments.len() + imports.len() + head.len() + inputs.len();
         tail.extend(self.checks(MAX_LINES.saturating_sub(before + tail.len() + usize::from(repeats.is_some()))));
         if let Some(times) = repeats {
-            tail.iter_mut().for_each(|line| line.insert_str(0, "    "));
-            tail.insert(0, format!("for _ in range({times}):  # It does not fail every time."));
+            tail = indented(format!("for _ in range({times}):  # It does not fail every time."), tail);
         }
         if before + tail.len() <= MAX_LINES {
             head.extend(inputs.iter().map(|(name, code)| format!("{name} = {code}")));
@@ -138,10 +138,10 @@ impl Script<'_> {
     }
 
     fn is_huge_fault(&self) -> bool {
-        let Saved { finding, environment, .. } = self.saved;
-        let is_huge = self.target.space.schema().tensors.iter().any(|decl| self.sizes.bytes(decl) >= 1 << 31);
-        let is_long = self.saved.case.tensors.values().any(|tensor| tensor.bytes() >= 1 << 31);
-        finding.kind == Kind::OutOfBounds && environment.driver.is_some() && (is_huge || is_long)
+        let Saved { finding, environment, case, .. } = self.saved;
+        let declared = self.target.space.schema().tensors.iter().map(|decl| self.sizes.bytes(decl));
+        let is_huge = declared.chain(case.tensors.values().map(Tensor::bytes)).any(|bytes| bytes >= 1 << 31);
+        finding.kind == Kind::OutOfBounds && environment.driver.is_some() && is_huge
     }
 
     fn input(&self, decl: &TensorDecl) -> String {
@@ -234,128 +234,5 @@ impl Script<'_> {
             joined(outputs.into_iter().chain((!by.is_empty()).then_some(gradients)))
         ));
         lines
-    }
-
-    fn preparation(&self, arguments: &str) -> Option<String> {
-        match self.saved.finding.kind {
-            // A read that strays far may land in another tensor, where no sanitizer objects.
-            Kind::OutOfBounds if self.callable.cpu.is_some() => {
-                let is_flat = |(_, decl): &(usize, &TensorDecl)| {
-                    let tensor = &self.saved.case.tensors[&decl.name];
-                    tensor.dtype.is_float() && tensor.layout.numel() > 1 << 20 && tensors::is_full(tensor)
-                };
-                let flat = self.with_role(Role::Input).filter(is_flat);
-                let varied = joined(flat.map(|(_, decl)| format!("{}.data.uniform_(1, 9)", decl.name)));
-                let why = "Equal values hide a stray read, so it runs again on others.";
-                (!varied.is_empty()).then(|| format!("run({arguments}), torch.manual_seed(0), {varied}  # {why}"))
-            }
-            // The caching allocator then hands out NaNs.
-            Kind::Unwritten => {
-                let written = self.target.space.schema().tensors.iter().filter(|decl| decl.role != Role::Input);
-                let bytes: u64 = written.map(|decl| self.sizes.bytes(decl) + 512).sum();
-                Some(format!("torch.full([{bytes}], 255, dtype=torch.uint8, device={})", self.device))
-            }
-            Kind::Mismatch if self.saved.case.dtype == DType::F32 => {
-                Some("torch.backends.cudnn.allow_tf32 = False".into())
-            }
-            _ => None,
-        }
-    }
-
-    /// Runs a part of the case on the CPU.
-    fn reference(&self, part: &Part) -> String {
-        let input = |(index, decl): (usize, &TensorDecl)| {
-            let tensor = &self.saved.case.tensors[&decl.name];
-            let is_whole = part.slices[index].iter().zip(&tensor.layout.shape).all(|(slice, &n)| *slice == (0..n));
-            let slice = if is_whole { String::new() } else { subscript(part.slices[index].iter().cloned()) };
-            format!("{}{slice}.cpu(){}", decl.name, if tensor.dtype.is_float() { ".double()" } else { "" })
-        };
-        let (header, whole) = (&self.function()[0], self.offered(&self.sizes, &[]));
-        let changed = self.offered(&part.sizes, &part.firsts).into_iter().filter(|size| !whole.contains(size));
-        let given = changed.chain([("device".into(), "\"cpu\"".into()), ("dtype".into(), "torch.float64".into())]);
-        let given = given.filter(|(name, _)| mentions(header, name)).map(|(name, value)| format!("{name}={value}"));
-        // The CPU's kernels have bugs of their own in other layouts.
-        let inputs = joined(self.with_role(Role::Input).map(input));
-        let dense = format!("*(t.clone(memory_format=torch.contiguous_format) for t in [{inputs}])");
-        format!("want = run({}, reference=True)", joined([dense].into_iter().chain(given)))
-    }
-
-    /// `room` is the number of lines that the script has left.
-    fn checks(&self, room: usize) -> Vec<String> {
-        let Saved { finding, case, .. } = self.saved;
-        let outputs: Vec<usize> = self.with_role(Role::Output).map(|(index, _)| index).collect();
-        let got = |output: usize| outputs.iter().position(|&own| own == output).unwrap_or(0);
-        let cropper = Cropper::new(&self.target.space, case, &self.sizes, outputs.clone(), budget(Effort::Quick));
-        let has_cpu = self.callable.cpu.is_some();
-        let named =
-            finding.buffer.as_ref().and_then(|name| Some((name, self.target.space.schema().tensor_index(name)?)));
-        match (finding.kind, named, finding.elements.first()) {
-            (_, Some((name, output)), Some(WrongElement { flat, expected, tolerance, .. })) => {
-                let shape = &case.tensors[name].layout.shape;
-                let index = &unravel(*flat, shape)[..shape.len()];
-                let at =
-                    |index: &[u64]| format!("[{}]", joined(index.iter().map(u64::to_string).chain(["...".into()])));
-                let part = cropper.holding(output, index).filter(|_| has_cpu);
-                let right = part.as_ref().map_or(tensors::number(expected), |part| {
-                    let within: Vec<u64> =
-                        index.iter().zip(&part.slices[output]).map(|(i, slice)| i - slice.start).collect();
-                    format!("want[{}]{}.item()", got(output), at(&within))
-                });
-                let seen = format!("got[{}]{}.item()", got(output), at(index));
-                let check = format!(
-                    "torch.testing.assert_close({seen}, {right}, rtol=0, atol={tolerance:.2e}, equal_nan=True)"
-                );
-                part.iter().map(|part| self.reference(part)).chain([format!("{check}  # {name}")]).collect()
-            }
-            (Kind::Mismatch, Some((name, output)), None) => {
-                let (shape, dtype) = (&case.tensors[name].layout.shape, tensors::dtype(case.tensors[name].dtype));
-                vec![format!("assert (list(got[{0}].shape), got[{0}].dtype) == ({shape:?}, {dtype})", got(output))]
-            }
-            (Kind::Unwritten, Some((name, output)), None) => {
-                let sign = if case.tensors[name].dtype.is_float() { "isnan()" } else { "eq(-1)" };
-                vec![format!("assert not got[{}].{sign}.any(), \"{name} was not all written\"", got(output))]
-            }
-            (Kind::InputModified, ..) => {
-                let same = |(_, decl): (usize, &TensorDecl)| {
-                    format!("({}, {})", decl.name, tensors::expression(&case.tensors[&decl.name], self.device))
-                };
-                vec![format!("assert all(a.equal(b) for a, b in [{}])", joined(self.with_role(Role::Input).map(same)))]
-            }
-            // Memory that a stray access lands in may be mapped, and then only the values tell.
-            (Kind::OutOfBounds, ..) => {
-                let output =
-                    named.map(|(_, index)| index).filter(|index| outputs.contains(index)).unwrap_or(outputs[0]);
-                let parts = if has_cpu { cropper.sample() } else { Vec::new() };
-                let kept = parts.iter().filter_map(|part| Some((part, part.kept_of(output)?)));
-                let compared = kept.take((room / 2).max(1)).flat_map(|(part, kept)| {
-                    let inner = subscript(kept.iter().cloned());
-                    let seen = format!("got[{}]{}{inner}", got(output), subscript(part.slices[output].iter().cloned()));
-                    let pair = format!("{seen}.cpu().double(), want[{}]{inner}.double()", got(output));
-                    vec![
-                        self.reference(part),
-                        format!("torch.testing.assert_close({pair}, rtol=0.1, atol=0.1, equal_nan=True)"),
-                    ]
-                });
-                let lines: Vec<String> = compared.collect();
-                if lines.is_empty() { self.against_contiguous_copies() } else { lines }
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    /// With no part for the CPU to run, the call is its own reference. A tensor's largest value sets the
-    /// tolerance, since another layout may be summed in another order.
-    fn against_contiguous_copies(&self) -> Vec<String> {
-        let tensor = |decl: &TensorDecl| &self.saved.case.tensors[&decl.name];
-        if self.with_role(Role::Input).all(|(_, decl)| tensors::is_plain(tensor(decl))) {
-            return Vec::new();
-        }
-        let inputs = joined(self.with_role(Role::Input).map(|(_, decl)| decl.name.clone()));
-        let floats = "((a, b) for a, b in zip(got, want) if b.is_floating_point() and b.numel())";
-        let tolerance = "rtol=0, atol=0.1 + 0.1 * b.nan_to_num(0, 0, 0).abs().max().item(), equal_nan=True";
-        vec![
-            format!("want = run(*(t.contiguous() for t in [{inputs}]))"),
-            format!("for a, b in {floats}: torch.testing.assert_close(a, b, {tolerance})"),
-        ]
     }
 }
