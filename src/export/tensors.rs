@@ -46,7 +46,7 @@ fn element(dtype: DType, bits: u64) -> String {
     if dtype.is_float() { number(&format!("{:?}", dtype.decode(bits))) } else { dtype.decode_int(bits).to_string() }
 }
 
-pub fn is_plain(tensor: &Tensor) -> bool {
+fn is_plain(tensor: &Tensor) -> bool {
     Layout::contiguous(&tensor.layout.shape).as_ref() == Some(&tensor.layout)
 }
 

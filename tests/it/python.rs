@@ -210,22 +210,6 @@ fn a_script_shows_a_stray_read_that_lands_among_equal_values() {
 
 #[test]
 #[ignore = "needs PyTorch"]
-fn a_script_shows_a_stray_read_in_a_case_that_cannot_be_cut() {
-    let project = planted(&[]);
-    let whole = DOUBLING.replace("separable = ['rows', 'cols']", "layouts = ['contiguous', 'strided']");
-    project.write("m.toml", format!("python = 'planted.py:strays_when_large_and_strided'\n{whole}"));
-    let finding = &run(&project, "cpu", "check m.toml --set rows=1500000 cols=2 x.stride=[4,2]").exits(1).findings()[0];
-    assert_eq!(finding["kind"], "out-of-bounds");
-    for (read, status) in [("(x if x.is_contiguous() else x + 7)", 1), ("x", 0)] {
-        let functions =
-            format!("def strays_when_large_and_strided(x): return 2 * {read}\ndef doubled(x): return 2 * x");
-        project.write("planted.py", functions);
-        assert_eq!(run_exported(&project, finding), status);
-    }
-}
-
-#[test]
-#[ignore = "needs PyTorch"]
 fn a_hidden_workspace_is_aimed_at_and_named() {
     let project = planted(&[]);
     project.write("m.toml", format!("python = 'planted.py:outgrows_a_workspace'\n{DOUBLING}"));

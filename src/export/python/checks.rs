@@ -103,10 +103,10 @@ impl Script<'_> {
                 vec![format!("assert all(a.equal(b) for a, b in [{}])", joined(self.with_role(Role::Input).map(same)))]
             }
             // Memory that a stray access lands in may be mapped, and then only the values tell.
-            (Kind::OutOfBounds, ..) => {
+            (Kind::OutOfBounds, ..) if has_cpu => {
                 let output =
                     named.map(|(_, index)| index).filter(|index| outputs.contains(index)).unwrap_or(outputs[0]);
-                let parts = if has_cpu { cropper.sample() } else { Vec::new() };
+                let parts = cropper.sample();
                 let kept = parts.iter().filter_map(|part| Some((part, part.kept_of(output)?)));
                 let compared = kept.take((room / 2).max(1)).flat_map(|(part, kept)| {
                     let inner = subscript(kept.iter().cloned());
@@ -117,26 +117,9 @@ impl Script<'_> {
                         format!("torch.testing.assert_close({pair}, rtol=0.1, atol=0.1, equal_nan=True)"),
                     ]
                 });
-                let lines: Vec<String> = compared.collect();
-                if lines.is_empty() { self.against_contiguous_copies() } else { lines }
+                compared.collect()
             }
             _ => Vec::new(),
         }
-    }
-
-    /// With no part for the CPU to run, the call is its own reference. A tensor's largest value sets the
-    /// tolerance, since another layout may be summed in another order.
-    fn against_contiguous_copies(&self) -> Vec<String> {
-        let tensor = |decl: &TensorDecl| &self.saved.case.tensors[&decl.name];
-        if self.with_role(Role::Input).all(|(_, decl)| tensors::is_plain(tensor(decl))) {
-            return Vec::new();
-        }
-        let inputs = joined(self.with_role(Role::Input).map(|(_, decl)| decl.name.clone()));
-        let floats = "((a, b) for a, b in zip(got, want) if b.is_floating_point() and b.numel())";
-        let tolerance = "rtol=0, atol=0.1 + 0.1 * b.nan_to_num(0, 0, 0).abs().max().item(), equal_nan=True";
-        vec![
-            format!("want = run(*(t.contiguous() for t in [{inputs}]))"),
-            format!("for a, b in {floats}: torch.testing.assert_close(a, b, {tolerance})"),
-        ]
     }
 }
