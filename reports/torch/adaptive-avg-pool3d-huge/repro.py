@@ -1,7 +1,7 @@
 # torch/adaptive_avg_pool3d: an illegal memory access, in the backward pass
 # Found by warpfuzz (PyTorch 2.11.0+cu130, NVIDIA H100 80GB HBM3). If it passes, run it under: PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 python
-import torch
-import torch.nn.functional as F
+__import__("os").environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"; import torch; import torch.nn.functional as F
+def apart(t, spacer=torch.empty(1, device="cuda")): return torch.cuda.synchronize() or torch.cuda.set_stream(torch.cuda.Stream()) or t  # Each stream's tensors lie far from the rest, so a stray access faults.
 def mix(z):
     for shift, factor in [(30, -4658895280553007687), (27, -7723592293110705685), (31, 1)]:
         z = (z ^ (z >> shift & (1 << 64 - shift) - 1)) * factor
@@ -14,12 +14,10 @@ def make(shape, strides, offset, span, dtype, value):
 def run(x, grad_y, out_d=1, out_h=3, out_w=8, reference=False):
     y = F.adaptive_avg_pool3d(x, [out_d, out_h, out_w])
     return [y, *torch.autograd.grad([y], [x], [grad_y])]
-x = torch.full([2048, 6467, 5, 8, 7], 1.0, dtype=torch.float16, device="cuda").requires_grad_()
-grad_y = make([2048, 6467, 1, 3, 8], [155208, 24, 24, 8, 1], 0, 317865984, torch.float16, lambda i: -9 + ((mix(i * -7046029254386353131 + 988611060473258631) >> 11 & 2**53 - 1).double() * (9 / 2**53)).long())
-run(x, grad_y), torch.manual_seed(0), x.data.uniform_(1, 9)  # Equal values hide a stray read, so it runs again on others.
-got = run(x, grad_y)
-torch.cuda.synchronize()
+x, grad_y = apart(torch.full([2048, 6467, 5, 8, 7], 1.0, dtype=torch.float16, device="cuda")).requires_grad_(), apart(make([2048, 6467, 1, 3, 8], [155208, 24, 24, 8, 1], 0, 317865984, torch.float16, lambda i: -9 + ((mix(i * -7046029254386353131 + 988611060473258631) >> 11 & 2**53 - 1).double() * (9 / 2**53)).long()))
+try:
+    run(x, grad_y), torch.manual_seed(0), x.data.uniform_(1, 9)  # Equal values hide a stray read, so it runs again on others.
+    got = run(x, grad_y)
+finally: torch.cuda.synchronize()
 want = run(*(t.clone(memory_format=torch.contiguous_format) for t in [x[2040:2048, 6461:6467, 0:5, 0:8, 0:7, ...].cpu().double(), grad_y[2040:2048, 6461:6467, 0:1, 0:3, 0:8, ...].cpu().double()]), reference=True)
 torch.testing.assert_close(got[1][2040:2048, 6461:6467, 0:5, 0:8, 0:7, ...][0:8, 0:6, 0:5, 0:8, 0:7, ...].cpu().double(), want[1][0:8, 0:6, 0:5, 0:8, 0:7, ...].double(), rtol=0.1, atol=0.1, equal_nan=True)
-want = run(*(t.clone(memory_format=torch.contiguous_format) for t in [x[0:8, 0:6, 0:5, 0:8, 0:7, ...].cpu().double(), grad_y[0:8, 0:6, 0:1, 0:3, 0:8, ...].cpu().double()]), reference=True)
-torch.testing.assert_close(got[1][0:8, 0:6, 0:5, 0:8, 0:7, ...][0:8, 0:6, 0:5, 0:8, 0:7, ...].cpu().double(), want[1][0:8, 0:6, 0:5, 0:8, 0:7, ...].double(), rtol=0.1, atol=0.1, equal_nan=True)

@@ -1,7 +1,7 @@
 # torch/adaptive_max_pool2d: an illegal memory access, in the backward pass
 # Found by warpfuzz (PyTorch 2.11.0+cu130, NVIDIA H100 80GB HBM3). If it passes, run it under: PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 python
-import torch
-import torch.nn.functional as F
+__import__("os").environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"; import torch; import torch.nn.functional as F
+def apart(t, spacer=torch.empty(1, device="cuda")): return torch.cuda.synchronize() or torch.cuda.set_stream(torch.cuda.Stream()) or t  # Each stream's tensors lie far from the rest, so a stray access faults.
 def mix(z):
     for shift, factor in [(30, -4658895280553007687), (27, -7723592293110705685), (31, 1)]:
         z = (z ^ (z >> shift & (1 << 64 - shift) - 1)) * factor
@@ -11,15 +11,13 @@ def make(shape, strides, offset, span, dtype, value):
     for at in range(0, span, 2**26):
         flat[offset + at :][: 2**26] = value(torch.arange(at, min(at + 2**26, span), device="cuda"))
     return flat.as_strided(shape, strides, offset)
-def run(x, grad_y, out_h=3, out_w=7, reference=False):
+def run(x, grad_y, out_h=1, out_w=2, reference=False):
     y = F.adaptive_max_pool2d(x, [out_h, out_w])
     return [y, *torch.autograd.grad([y], [x], [grad_y])]
-x = make([5, 5478274, 7, 12], [460175016, 84, 12, 1], 0, 2300875080, torch.bfloat16, lambda i: (1000 + (mix(i * -7046029254386353131 + 364300166694085698) >> 40).float() / 2**23) * 2.0**0).requires_grad_()
-grad_y = make([5, 5478274, 3, 7], [115043754, 21, 7, 1], 0, 575218770, torch.bfloat16, lambda i: (0 + (mix(i * -7046029254386353131 + -4730557191061429298) >> 40).float() / 2**23) * 2.0**0)
-for _ in range(10):  # It does not fail every time.
+x, grad_y = apart(make([262144, 256, 33, 1], [8448, 33, 1, 1], 0, 2214592512, torch.float32, lambda i: 1 + ((mix(i * -7046029254386353131 + -7046029254386353131) >> 11 & 2**53 - 1).double() * (9 / 2**53)).long())).requires_grad_(), apart(torch.full([262144, 256, 1, 2], 1.0, dtype=torch.float32, device="cuda"))
+try:
+    run(x, grad_y), torch.manual_seed(0), grad_y.data.uniform_(1, 9)  # Equal values hide a stray read, so it runs again on others.
     got = run(x, grad_y)
-    torch.cuda.synchronize()
-    want = run(*(t.clone(memory_format=torch.contiguous_format) for t in [x[0:5, 5478254:5478274, 0:7, 0:12, ...].cpu().double(), grad_y[0:5, 5478254:5478274, 0:3, 0:7, ...].cpu().double()]), reference=True)
-    torch.testing.assert_close(got[1][0:5, 5478254:5478274, 0:7, 0:12, ...][0:5, 0:20, 0:7, 0:12, ...].cpu().double(), want[1][0:5, 0:20, 0:7, 0:12, ...].double(), rtol=0.1, atol=0.1, equal_nan=True)
-    want = run(*(t.clone(memory_format=torch.contiguous_format) for t in [x[0:5, 0:20, 0:7, 0:12, ...].cpu().double(), grad_y[0:5, 0:20, 0:3, 0:7, ...].cpu().double()]), reference=True)
-    torch.testing.assert_close(got[1][0:5, 0:20, 0:7, 0:12, ...][0:5, 0:20, 0:7, 0:12, ...].cpu().double(), want[1][0:5, 0:20, 0:7, 0:12, ...].double(), rtol=0.1, atol=0.1, equal_nan=True)
+finally: torch.cuda.synchronize()
+want = run(*(t.clone(memory_format=torch.contiguous_format) for t in [x[262128:262144, 240:256, 0:33, 0:1, ...].cpu().double(), grad_y[262128:262144, 240:256, 0:1, 0:2, ...].cpu().double()]), reference=True)
+torch.testing.assert_close(got[1][262128:262144, 240:256, 0:33, 0:1, ...][0:16, 0:16, 0:33, 0:1, ...].cpu().double(), want[1][0:16, 0:16, 0:33, 0:1, ...].double(), rtol=0.1, atol=0.1, equal_nan=True)

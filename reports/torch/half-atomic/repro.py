@@ -5,7 +5,7 @@ def run(source, index, base, grad_y, reference=False):
     y = base.scatter_add(1, index, source)
     return [y, *torch.autograd.grad([y], [source, base], [grad_y])]
 source = torch.full([1, 1, 3], 1.0, dtype=torch.float16, device="cuda").requires_grad_()
-index = torch.tensor([0, 0, 0], dtype=torch.int64, device="cuda").reshape([1, 1, 3])
+index = torch.full([1, 1, 3], 0, dtype=torch.int64, device="cuda")
 base = torch.full([1, 1, 3], 1.0, dtype=torch.float16, device="cuda").requires_grad_()
 grad_y = torch.full([1, 1, 3], 1.0, dtype=torch.float16, device="cuda")
 got = run(source, index, base, grad_y)
