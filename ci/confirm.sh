@@ -7,6 +7,8 @@ set -uo pipefail
 sanitizer=(compute-sanitizer --error-exitcode 1 --print-limit 1 --show-backtrace device --report-api-errors no)
 defect='^=+ (Invalid|Misaligned)|^AssertionError|^RuntimeError: Mismatch in shape|^Fatal Python error|Error: .*(CUDA error|_STATUS_EXECUTION_FAILED)'
 unrelated='out of memory|not compiled with CUDA'
+# A library that cannot start proves nothing, though an error after it may.
+vague='_STATUS_(NOT_INITIALIZED|ALLOC_FAILED|INTERNAL_ERROR)|CUDA error: unknown error'
 status=0
 
 # Runs the command, and prints the defect that it shows, if any.
@@ -16,7 +18,7 @@ shows() {
     # Python can also abort as it exits, which is not the op's doing.
     [[ $said == *"Fatal Python error"* && $said != *" in run"* ]] && return 1
     # The next line has the values, or the kernel's name.
-    shown=$(grep -E -m1 -A1 "$defect" <<<"${said//$'\n\n'/$'\n'}" | tr -s '=\n ' ' ') || return 1
+    shown=$(grep -E -m1 -A1 "$defect" <<<"$(grep -Ev "^$|$vague" <<<"$said")" | tr -s '=\n ' ' ') || return 1
     [[ $shown =~ $unrelated ]] && return 1
     shown=${shown%% Search for *}
     echo "$script: $how: ${shown:0:300}"

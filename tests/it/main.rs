@@ -3,6 +3,7 @@
 mod common;
 
 mod checkers;
+mod confirm;
 mod conformance;
 mod examples;
 mod jobs;
