@@ -1,7 +1,5 @@
 //! What `ci/confirm.sh` takes for a defect. Stand-ins for Python and the sanitizer print a prepared text.
 
-use std::fs::{Permissions, set_permissions};
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use crate::common::{Project, Ran, repository};
@@ -12,8 +10,7 @@ const NO_CUBLAS: &str = "RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED
 fn confirm(plain: &str, sanitized: &str) -> Ran {
     let project = Project::new();
     for (program, said) in [("python3", plain), ("compute-sanitizer", sanitized)] {
-        project.write(program, format!("#!/bin/sh\ncat <<'END'\n{said}\nEND\n"));
-        set_permissions(project.path(program), Permissions::from_mode(0o755)).unwrap();
+        project.script(program, &format!("cat <<'END'\n{said}\nEND"));
     }
     let path = format!("{}:{}", project.path("").display(), std::env::var("PATH").unwrap());
     Command::new(repository("ci/confirm.sh")).env("PATH", path).arg("repro.py").output().unwrap().into()

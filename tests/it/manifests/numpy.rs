@@ -1,7 +1,5 @@
 //! Python references. They need a `python3` with NumPy on `PATH`.
 
-use std::os::unix::fs::PermissionsExt;
-
 use super::{edited, fixture, project_with};
 use crate::common::Project;
 
@@ -133,8 +131,7 @@ fn a_broken_reference_is_an_error_and_no_finding() {
 #[ignore = "needs NumPy"]
 fn an_interpreter_without_it_is_named() {
     let project = transpose_with(&fixture("refs.py"));
-    project.write("bare", "#!/bin/sh\nexec python3 -S -E \"$@\"\n");
-    std::fs::set_permissions(project.path("bare"), PermissionsExt::from_mode(0o755)).unwrap();
+    project.script("bare", "exec python3 -S -E \"$@\"");
     project.run(&format!("{CHECK} --python ./bare")).exits(2).says("No module named 'numpy'").says("pip install numpy");
 }
 

@@ -1,7 +1,5 @@
 //! `.cu` files. The ignored tests use whichever nvcc warpfuzz finds.
 
-use std::os::unix::fs::PermissionsExt;
-
 use super::project_with;
 use crate::common::{Project, Ran};
 
@@ -73,8 +71,7 @@ fn compiler_errors_come_through() {
 fn the_compiler_is_sought_on_the_path_then_in_cuda_home() {
     let project = overrun("", "fill");
     for place in ["path/nvcc", "home/bin/nvcc"] {
-        project.write(place, format!("#!/bin/sh\necho 'this is {place}' >&2\nexit 1\n"));
-        std::fs::set_permissions(project.path(place), PermissionsExt::from_mode(0o755)).unwrap();
+        project.script(place, &format!("echo 'this is {place}' >&2\nexit 1"));
     }
     let run = |path: &str| -> Ran {
         let mut command = project.command(CHECK);
