@@ -56,21 +56,34 @@ class Bench:
         ran = self.warpfuzz("fuzz", *paths, "--device", device, "--cases", round(cases * self.scale), *flags, **how)
         return Rate(*(count / working(ran) for count in counts(ran)))
 
-    def relu_case(self, name: str, rows: int, cols: int, seed: int) -> Path:
-        output = {"dtype": "f32", "layout": {"shape": [rows, cols], "strides": [cols, 1], "offset": 0}}
-        fill = {"kind": "real", "seed": str(seed), "center": 0, "exponent": 0}
+    def case(self, name: str, rows: int, cols: int, seed: int, op: str = "relu", is_tiled: bool = False) -> Path:
+        """A file for `relu`, `softmax` or `layer_norm`."""
+
+        def tensor(*shape: int) -> dict[str, object]:
+            return {"dtype": "f32", "layout": {"shape": shape, "strides": [*shape[1:], 1], "offset": 0}}
+
+        fill = {"fill": {"kind": "real", "seed": str(seed), "center": 0, "exponent": 0}}
+        tile = {"tile": {"axis": 0, "slices": 3}} if is_tiled else {}
+        tensors, params = {"x": tensor(rows, cols) | fill | tile, "y": tensor(rows, cols)}, {}
+        if op == "layer_norm":
+            tensors |= {"weight": tensor(cols) | fill, "bias": tensor(cols) | fill}
+            tensors |= {"mean": tensor(rows), "rstd": tensor(rows)}
+            params = {"eps_digits": 5}
         saved = json.loads((HERE / "relu.json").read_text())
-        saved["case"].update(dims={"rows": rows, "cols": cols}, tensors={"x": {**output, "fill": fill}, "y": output})
+        saved["case"].update(op=op, dims={"rows": rows, "cols": cols}, params=params, tensors=tensors)
         path = self.folder / f"{name}.json"
         path.parent.mkdir(exist_ok=True)
         path.write_text(json.dumps(saved))
         return path
 
-    def warm(self, rows: int, cols: int, target: object = "relu", **how: Any) -> tuple[float, Ran]:
-        """The median seconds for a case of `relu`, after one like it, with every element checked."""
-        files = [self.relu_case(f"warm/{seed}", rows, cols, seed) for seed in range(4)]
+    def warm(
+        self, rows: int, cols: int, target: str | Path = "relu", is_tiled: bool = False, **how: Any
+    ) -> tuple[float, Ran]:
+        """The median seconds for a case, after one like it, with every element checked. A manifest's op is `relu`."""
+        op = target if isinstance(target, str) else "relu"
+        files = [self.case(f"warm/{seed}", rows, cols, seed, op, is_tiled) for seed in range(4)]
         ran = self.warpfuzz("replay", *files, "--target", target, "--device", self.device, "--gpu-only", **how)
-        ends = ran.times(f"passed ({rows * cols:,} elements checked)")
+        ends = ran.times(f"passed ({rows * (cols + (2 if op == 'layer_norm' else 0)):,} elements checked)")
         if len(ends) != len(files):
             raise Failed(f"not every element was checked: {ran.lines[-1][1]}")
         return sorted(end - start for start, end in zip(ends, ends[1:]))[1], ran

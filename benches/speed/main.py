@@ -56,6 +56,18 @@ def huge(bench: Bench) -> Iterator[Row]:
     yield f"`relu` on {rows * cols:,} elements", ours, baseline, theirs.result / warm
 
 
+def tiles(bench: Bench) -> Iterator[Row]:
+    streamed = bench.warm(*HUGE)[0]
+    for op in ("relu", "softmax", "layer_norm"):
+        ours = bench.warm(*HUGE, op, is_tiled=True)[0]
+        yield (
+            f"`{op}` past 2^31 elements, in tiles",
+            f"{ours:.3f} s warm",
+            f"`relu` with none: {streamed:.3f} s",
+            streamed / ours,
+        )
+
+
 def guarded(bench: Bench) -> Iterator[Row]:
     """The kernel's time is what more launches of it add to a case."""
     side, launches = 1 << 13, 2000
@@ -118,7 +130,7 @@ def tenfold(bench: Bench) -> Iterator[Row]:
 
     def replay(files: int) -> float:
         for number in range(files):
-            bench.relu_case(f"corpus-{files}/{number}", 1 + number % 8, 1 + number % 61, number)
+            bench.case(f"corpus-{files}/{number}", 1 + number % 8, 1 + number % 61, number)
         return working(bench.warpfuzz("replay", f"corpus-{files}", "--device", bench.device, "--gpu-only", "--strict"))
 
     few, many = replay(1000), replay(10_000)
@@ -126,9 +138,9 @@ def tenfold(bench: Bench) -> Iterator[Row]:
 
 
 ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    row.__name__: row for row in (small, huge, guarded, shrink, emulator, cores, memory, tenfold, python)
+    row.__name__: row for row in (small, huge, tiles, guarded, shrink, emulator, cores, memory, tenfold, python)
 }
-NEED_A_GPU = {"huge", "guarded", "shrink"}
+NEED_A_GPU = {"huge", "tiles", "guarded", "shrink"}
 
 
 def main() -> int:

@@ -237,7 +237,6 @@ impl Schedule {
         let account = &mut self.accounts[ticket.target];
         account.done[ticket.class()] += 1;
         account.checked |= matches!(answer.verdict, Verdict::Pass(_) | Verdict::Fail(_));
-        account.unbatched |= answer.faults > 0;
     }
 
     /// A cold case paid for a worker's start, which would starve its scale if it counted there.

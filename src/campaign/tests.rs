@@ -37,6 +37,7 @@ fn a_fault_is_shrunk_against_the_sink_and_confirmed_without_it() {
     // One found it, and one confirmed the shrunk case. The rest of the campaign has the sink.
     assert_eq!(faults(&log), 2);
     assert_eq!(summary.targets[0].guards, [Unmapped, Sink]);
+    assert_eq!(log.iter().rfind(|(on, _)| matches!(on, On::Batch(_))).unwrap().0, On::Batch(Sink));
 }
 
 #[test]
@@ -54,7 +55,7 @@ fn the_emulator_screens_a_target_that_faults_despite_the_sink() {
     let (summary, log) = campaign(300, |on, case| match on {
         _ if !is_wide(case) => Shows::Nothing,
         On::Emulator => Shows::Overrun,
-        On::Gpu(_) => Shows::Fault,
+        _ => Shows::Fault,
     });
     let target = &summary.targets[0];
     assert_eq!((target.cases.failed, target.cases.total(), summary.errors.len()), (4, 300, 0));

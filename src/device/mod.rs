@@ -134,8 +134,8 @@ pub trait Device: Readback {
         None
     }
 
-    /// Runs small cases as `run` does with unmapped guards, but waits for them together.
-    fn run_group(&mut self, _target: &Arc<Target>, _plans: &[&Plan]) -> Result<Group> {
+    /// Runs small cases as `run` does, but waits for them together. Whatever `guards` says, a stray access may fault.
+    fn run_group(&mut self, _target: &Arc<Target>, _plans: &[&Plan], _guards: Guards) -> Result<Group> {
         Ok(Group::default())
     }
 

@@ -75,6 +75,12 @@ pub struct Checked {
     pub rejected: Option<String>,
 }
 
+impl Checked {
+    pub fn has_every_element(&self) -> bool {
+        self.elements == self.total
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {

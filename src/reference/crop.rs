@@ -119,6 +119,19 @@ impl<'a> Cropper<'a> {
         parts
     }
 
+    /// The same, and a part for this element of an output.
+    pub(super) fn sample_with(&self, element: Option<(usize, u64)>) -> Vec<Part> {
+        let mut parts = self.sample();
+        if let Some((output, flat)) = element {
+            let shape = self.sizes.shape(&self.manifest.schema().tensors[output]);
+            let index = &unravel(flat, &shape)[..shape.len()];
+            if !parts.iter().any(|part| part.covers(output, index)) {
+                parts.extend(self.holding(output, index));
+            }
+        }
+        parts
+    }
+
     /// A part in which this element of an output can be checked.
     pub fn holding(&self, output: usize, index: &[u64]) -> Option<Part> {
         if self.fits(self.sizes, self.budget) {

@@ -9,6 +9,7 @@ mod black_box;
 mod cpp;
 mod crop;
 mod estimate;
+mod fold;
 mod itself;
 pub mod library;
 mod numpy;
@@ -19,6 +20,7 @@ pub mod python;
 mod readback;
 mod sampling;
 mod tally;
+mod tiles;
 mod torch;
 mod validator;
 mod windows;
@@ -33,12 +35,14 @@ use tally::{Tally, Totals};
 
 pub use cpp::CppReference;
 pub use crop::{Cropper, Part};
+pub use fold::{Extremes, Fold};
 pub use itself::Itself;
 pub use numpy::{NumpyReference, load_function};
 pub use parts::Separable;
 pub use prepare::{Prepared, prepare};
 pub use readback::{Chunk, Downloaded, Readback};
 pub use tally::{element_name, never_written};
+pub use tiles::compare_by_tiles;
 pub use torch::{TURNED_DOWN, TorchReference};
 
 /// The most elements in one window, and so in one row that a reference computes whole.
@@ -47,6 +51,11 @@ pub const MAX_WINDOW: u64 = 1 << 22;
 pub trait Reference {
     /// Holds the outputs of a run against what they should be.
     fn compare(&mut self, run: &Finished, outputs: &mut dyn Readback) -> Result<Comparison>;
+
+    /// Whether it says what each element should be, so that its answer for a tile can stand for the others.
+    fn knows_values(&self, _run: &Finished) -> bool {
+        true
+    }
 }
 
 /// The op's own reference in Rust. For an op that has none, it finds only what was never written.
@@ -59,6 +68,27 @@ impl Reference for BuiltIn {
             _ => run.compare_windows(outputs),
         }
     }
+
+    fn knows_values(&self, run: &Finished) -> bool {
+        matches!(run.manifest.op.reference, Some(ReferenceKind::Windows(_)))
+    }
+}
+
+/// What to look at in outputs that are too large to compare whole.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    /// As much as the effort allows.
+    Sample,
+    /// That, and this row-major position of an output.
+    With((usize, u64)),
+    /// A few elements at each place where a sample would lie.
+    Spots,
+}
+
+impl Extent {
+    fn lead(self) -> Option<(usize, u64)> {
+        if let Self::With(element) = self { Some(element) } else { None }
+    }
 }
 
 /// A case that a device has run.
@@ -70,11 +100,12 @@ pub struct Finished<'a> {
     pub effort: Effort,
     /// The arithmetic that the target is allowed.
     pub precision: Precision,
+    pub extent: Extent,
 }
 
 impl<'a> Finished<'a> {
     pub fn new(manifest: &'a Manifest, case: &'a Case, plan: &'a Plan, effort: Effort) -> Self {
-        Self { manifest, case, plan, effort, precision: manifest.precision(case.dtype) }
+        Self { manifest, case, plan, effort, precision: manifest.precision(case.dtype), extent: Extent::Sample }
     }
 
     /// The operations that a reference may spend on each output, at about a nanosecond each.

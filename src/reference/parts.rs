@@ -106,7 +106,7 @@ impl Separable {
         let outputs: Vec<usize> = run.outputs().map(|(index, ..)| index).collect();
         let cropper =
             Cropper::new(run.manifest, run.case, &run.plan.sizes, outputs.clone(), Effort::Quick).along(&cuts);
-        let mut parts = if cuts.is_empty() { return Ok(()) } else { cropper.sample() };
+        let mut parts = if cuts.is_empty() { return Ok(()) } else { cropper.sample_with(run.extent.lead()) };
         for output in outputs {
             let (known, shape) =
                 (device.known(output).unwrap_or_default(), &run.plan.buffers[output].tensor.layout.shape);
@@ -146,7 +146,7 @@ impl Separable {
     fn dims(&mut self, reference: &mut dyn Resizable, run: &Finished) -> &[usize] {
         let (space, params) = (&self.space, run.case.params.values().copied().collect());
         self.known.entry(params).or_insert_with(|| {
-            let candidates = (0..run.case.dims.len()).filter(|&dim| is_plain_axis(space, dim));
+            let candidates = (0..run.case.dims.len()).filter(|&dim| space.schema().is_plain_axis(dim));
             let mut answers = candidates.map(|dim| (dim, slices_agree(space, reference, run, dim)));
             // A reference that is lost has yet to be started again, and may be lost again by the same question.
             let alive = answers.by_ref().take_while(|(_, answer)| !matches!(answer, Err(NoAnswer::Lost(_))));
@@ -154,21 +154,6 @@ impl Separable {
             if reference.is_running() { dims } else { Vec::new() }
         })
     }
-}
-
-/// Whether a dim is only ever a whole axis, once in a tensor, and no range of values follows it.
-fn is_plain_axis(space: &Space, dim: usize) -> bool {
-    let schema = space.schema();
-    let follows = |formula: &_| schema.depends_on(formula) >> dim & 1 == 1;
-    let is_plain = |decl: &TensorDecl| {
-        let axes: Vec<_> = decl.shape.iter().filter(|axis| follows(axis)).collect();
-        let has_order = decl.offsets.is_some() && !axes.is_empty();
-        axes.len() <= 1
-            && axes.iter().all(|axis| axis.bare_slot() == Some(dim))
-            && !has_order
-            && !decl.ranges.iter().flatten().any(follows)
-    };
-    schema.operands().all(is_plain)
 }
 
 /// Whether the reference gives for short slices of a long case just what it gives there for the whole.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finished, sampling};
+use super::{Extremes, Finished, Fold, sampling};
 use crate::model::error::Result;
 use crate::model::process::Process;
 use crate::model::tensor::DType;
@@ -31,6 +31,11 @@ pub trait Readback {
     /// The bytes of a block of a buffer in row-major order, if the device has a quicker way than by windows.
     fn read_block(&mut self, _buffer: usize, _block: &[Range<u64>]) -> Result<Option<Vec<u8>>> {
         Ok(None)
+    }
+
+    /// `None` if the device cannot say what some element holds.
+    fn extremes(&mut self, buffer: usize, fold: Fold) -> Result<Option<Extremes>> {
+        fold.on_host(self, buffer)
     }
 
     /// The shape that the target gave an output which may have any.

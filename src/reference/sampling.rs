@@ -14,10 +14,12 @@ pub(super) struct Sampling {
     /// How many elements the budget covers.
     pub affordable: u64,
     pub seed: u64,
+    /// An element that may be wrong.
+    pub lead: Option<u64>,
 }
 
 impl Sampling {
-    /// Everything if that is affordable. Else the tail, the head, the places where an element or
+    /// Everything if that is affordable. Else the lead, the tail, the head, the places where an element or
     /// byte offset crosses 2^31 or 2^32, and some random ones.
     pub fn over(&self, tensor: &Tensor) -> Vec<Range<u64>> {
         if self.len <= self.affordable {
@@ -27,8 +29,14 @@ impl Sampling {
         let crossings = [1 << 31, 1 << 32, (1 << 31) / size, (1 << 32) / size].into_iter();
         let crossings = crossings.flat_map(|offset| [Some(offset), tensor.layout.flat_at(offset)]).flatten();
         let random = (0..RANDOM_WINDOWS).map(|i| mix(self.seed, i) % self.len);
-        let mut centres: Vec<u64> =
-            [self.len - 1, 0].into_iter().chain(crossings).chain(random).filter(|&at| at < self.len).collect();
+        let mut centres: Vec<u64> = self
+            .lead
+            .into_iter()
+            .chain([self.len - 1, 0])
+            .chain(crossings)
+            .chain(random)
+            .filter(|&at| at < self.len)
+            .collect();
         centres.dedup();
         let half = (self.affordable / centres.len() as u64 / 2).max(1);
         self.within(centres.into_iter().map(|at| at.saturating_sub(half)..at + half).collect())
@@ -70,8 +78,8 @@ mod tests {
     fn samples_cover_the_ends_and_both_sides_of_each_crossing() {
         let len = 3 * ((1u64 << 31) + 7);
         let tensor = Tensor::new(DType::F32, Layout::contiguous(&[len / 3, 3]).unwrap(), None);
-        let windows = Sampling { len, row: 3, affordable: 1 << 16, seed: 1 }.over(&tensor);
-        for at in [1, len - 1, 1 << 29, 1 << 30, 1 << 31, 1 << 32] {
+        let windows = Sampling { len, row: 3, affordable: 1 << 16, seed: 1, lead: Some(12345678) }.over(&tensor);
+        for at in [1, 12345678, len - 1, 1 << 29, 1 << 30, 1 << 31, 1 << 32] {
             assert!(windows.iter().any(|window| window.contains(&at) && window.contains(&(at - 1))), "{at}");
         }
         assert!(windows.iter().all(|window| window.start % 3 == 0 && window.end % 3 == 0 && window.end <= len));

@@ -50,6 +50,10 @@ struct Call<'a> {
 }
 
 impl Reference for TorchReference {
+    fn knows_values(&self, run: &Finished) -> bool {
+        run.manifest.callable.as_ref().is_some_and(|callable| !callable.on_cpu.is_empty())
+    }
+
     fn compare(&mut self, run: &Finished, outputs: &mut dyn Readback) -> Result<Comparison> {
         let Some(callable) = &run.manifest.callable else { return Ok(Comparison::default()) };
         // An exception or a wrong shape leaves some outputs missing.
@@ -61,8 +65,10 @@ impl Reference for TorchReference {
         if totals.total == 0 && as_run.is_none() || there.is_empty() {
             return Ok(totals.into());
         }
-        let (mut parts, mut unanswered) =
-            (Cropper::new(run.manifest, run.case, &run.plan.sizes, there, run.effort).sample(), None);
+        let (mut parts, mut unanswered) = (
+            Cropper::new(run.manifest, run.case, &run.plan.sizes, there, run.effort).sample_with(run.extent.lead()),
+            None,
+        );
         parts.retain(|_| as_run.is_none() || totals.total <= any_shape::MAX_ELEMENTS);
         parts.iter_mut().for_each(|part| any_shape::widen(part, run));
         for part in &parts {

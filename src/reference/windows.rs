@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::sampling::Sampling;
-use super::{Finished, MAX_WINDOW, Readback, Tally};
+use super::{Extent, Finished, MAX_WINDOW, Readback, Tally};
 use crate::model::case::Placement;
 use crate::model::error::Result;
 use crate::model::op::{Inputs, ReferenceKind, Window};
@@ -12,6 +12,8 @@ use crate::target::manifest::Rule;
 
 /// This many wrong elements show their pattern, and the rest of the output is left unread.
 const ENOUGH_WRONG: u64 = 1 << 16;
+/// The elements of an output in a spot check.
+const SPOTS: u64 = 1 << 14;
 /// The cost of looking at every patch of a sparse input.
 const SPARSE_TERMS: i128 = 256;
 
@@ -40,7 +42,9 @@ impl Finished<'_> {
         }
         // A second run under other poison must look at the same windows.
         let seed = self.case.digest_at(Placement::default());
-        let sampling = Sampling { len, row, affordable: self.budget() / cost, seed };
+        let affordable = (self.budget() / cost).min(if self.extent == Extent::Spots { SPOTS } else { u64::MAX });
+        let lead = self.extent.lead().filter(|(output, _)| *output == index).map(|(_, flat)| flat);
+        let sampling = Sampling { len, row, affordable, seed, lead };
         let windows = match device.known(index) {
             Some(known) => sampling.within(known),
             None => sampling.over(tensor),

@@ -160,8 +160,13 @@ impl<'a> Oracle<'a> {
     }
 
     /// The device's own verdicts, which have yet to be [`Self::located`]. `None` if the user interrupts.
-    pub fn check_batch(&mut self, target: &Arc<Target>, batch: Batch) -> Result<Option<Reply<BatchResult>>> {
-        self.runner.run_batch(target, batch, Options::quick(self.max_memory))
+    pub fn check_batch(
+        &mut self,
+        target: &Arc<Target>,
+        batch: Batch,
+        guards: Guards,
+    ) -> Result<Option<Reply<BatchResult>>> {
+        self.runner.run_batch(target, batch, Options { guards, ..Options::quick(self.max_memory) })
     }
 
     /// The device's verdict, with the place of a GPU's failure if the emulator can supply it.

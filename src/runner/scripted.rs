@@ -17,6 +17,8 @@ use crate::target::{Target, Tools};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum On {
     Gpu(Guards),
+    /// In a batch, which settles nothing here.
+    Batch(Guards),
     Emulator,
 }
 
@@ -76,7 +78,8 @@ impl Runner for Scripted {
     }
 
     /// It leaves each case to run alone.
-    fn run_batch(&mut self, _: &Arc<Target>, _: Batch, _: Options) -> Result<Option<Reply<BatchResult>>> {
+    fn run_batch(&mut self, _: &Arc<Target>, _: Batch, options: Options) -> Result<Option<Reply<BatchResult>>> {
+        self.log.lock().unwrap().push((On::Batch(options.guards), Shows::Nothing));
         Ok(Some(BatchResult::default().into()))
     }
 

@@ -1,6 +1,6 @@
 //! A case that the user spells out, with `--set` and `--tensor`.
 
-use super::generate::plain_fill;
+use super::generate::{add_tiles, plain_fill};
 use super::space::{Quantity, Space, Subject, Walk};
 use crate::model::case::{Case, Placement};
 use crate::model::dump::{self, Dump};
@@ -9,6 +9,9 @@ use crate::model::formula::{Formula, Scope};
 use crate::model::op::{Invalid, Named, Role, Sizes, TensorDecl, Var};
 use crate::model::tensor::{DType, Fill, Layout, Patch, Tensor, mix};
 use crate::target::manifest::Refusal;
+
+/// A case whose values are left open gets tiles if a tensor has this many elements.
+const TILED_FROM: u64 = 1 << 23;
 
 /// What the `--set` and `--tensor` options say.
 #[derive(Default)]
@@ -123,7 +126,11 @@ pub fn build_case(space: &Space, sets: &[(String, String)], files: &[(String, St
         edit(&mut tensor, false)?;
         tensors.push(tensor);
     }
-    let case = space.manifest.assemble(&vars, dtype, tensors, Placement::default());
+    let mut case = space.manifest.assemble(&vars, dtype, tensors, Placement::default());
+    let is_huge = case.tensors.values().any(|tensor| tensor.layout.numel() >= TILED_FROM);
+    if is_huge && given.files.is_empty() && given.tensors.iter().all(|(_, part, _)| part.starts_with('.')) {
+        add_tiles(space, &mut case);
+    }
     match space.manifest.admit(&case) {
         Ok(_) => Ok(case),
         Err(Refusal::Broken(error)) => Err(error),

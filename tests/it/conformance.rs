@@ -95,6 +95,20 @@ pub fn finds_in_a_batch(device: &str, excess: i64, kind: &str) {
     assert_eq!(fuzz(passed).exits(0).target()["cases"]["passed"], passed);
 }
 
+/// The kernel runs past its buffers at one length, again and again, and all other cases are still checked.
+pub fn goes_on_in_batches_after_a_fault(device: &str) {
+    let project = project("copy", COPY);
+    let manifest = project.read("kernel.toml").replace("length / 64", "(length + 64) / 64").replace("4096", "512");
+    project.write("kernel.toml", manifest.replace("i32(length)", "i32(length == 128 ? length + 64 : length)"));
+    let target = project.run(&format!("fuzz kernel.toml {device} --cases 3000 --seed 1 --json")).exits(1).target();
+    assert!(
+        target["findings"].as_array().unwrap().iter().all(|finding| finding["dims"]["length"] == 128),
+        "{target:#}"
+    );
+    let [passed, failed] = ["passed", "failed"].map(|count| target["cases"][count].as_u64().unwrap());
+    assert!(passed + failed == 3000 && failed > 10, "{target:#}");
+}
+
 /// Makes a test of each function for the emulator and for both guard modes of a GPU.
 macro_rules! on_every_device {
     ($($name:ident: $test:expr;)*) => {$(
@@ -192,6 +206,12 @@ on_every_device! {
             assert_eq!(ran.exits(1).findings()[0]["kind"], "hang");
         }
     };
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_batches_go_on_after_a_fault() {
+    goes_on_in_batches_after_a_fault("--device cuda --gpu-only");
 }
 
 #[test]

@@ -22,4 +22,5 @@ mod reports;
 mod search;
 mod setups;
 mod stored;
+mod tiles;
 mod verdicts;

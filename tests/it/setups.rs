@@ -57,6 +57,12 @@ fn an_ordinary_set_up_has_full_guards_and_shows_each_kind() {
 
 #[test]
 #[ignore = "needs a C++ compiler"]
+fn slow_batches_go_on_after_a_fault() {
+    crate::conformance::goes_on_in_batches_after_a_fault(&format!("{ALONE} {SMALL}"));
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
 fn little_address_space_narrows_the_guards() {
     assert!(catches_overruns(&format!("{UNMAPPED} {WSL}")).contains("a guard is 256.0 MiB"));
     assert!(limits(WSL).contains("little address space"));

@@ -39,10 +39,33 @@ def cut(tensor: Tensor, block: list[Json]) -> Tensor:
     return tensor[tuple(slice(axis["start"], axis["end"]) for axis in block)] if block else tensor
 
 
+def as_integers(tensor: Tensor) -> Tensor:
+    return tensor.view({1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
+
+
 def bits_of(element: Tensor) -> int:
-    size = element.element_size()
-    integer = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[size]
-    return int(element.view(integer)) % (1 << 8 * size)
+    return int(as_integers(element)) % (1 << 8 * element.element_size())
+
+
+def extremes(output: Tensor, axis: int, slices: int) -> list[Tensor]:
+    """The least and the greatest value that each position of a tile has in any repeat: `Extremes` in fold.rs."""
+    rest = output.shape[axis] % slices
+    repeats, tail = (output if output.is_floating_point() else as_integers(output)).split_with_sizes(
+        [output.shape[axis] - rest, rest], axis
+    )
+    repeats = repeats.unflatten(axis, (-1, slices))
+
+    def least_of(repeats: Tensor, tail: Tensor) -> Tensor:
+        least = repeats.amin(axis)
+        least.narrow(axis, 0, rest).clamp_(max=tail)
+        return least
+
+    least, greatest = least_of(repeats, tail), repeats.amax(axis)
+    greatest.narrow(axis, 0, rest).clamp_(min=tail)
+    # A NaN hides the other values from both of those, but not from the least of their bits.
+    if least.isnan().any():
+        least = least_of(as_integers(repeats), as_integers(tail)).view(least.dtype).where(least.isnan(), least)
+    return [least, greatest]
 
 
 def find_poison(output: Tensor) -> tuple[int, int] | None:
@@ -100,6 +123,7 @@ class Input(ctypes.Structure):
             "table",
             "patches",
             "patch_count",
+            "period",
         ]
     )
 

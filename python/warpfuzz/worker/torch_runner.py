@@ -24,7 +24,7 @@ from .learn.spec import learn
 from .learn.target import LearntTarget
 from .stand_in_cuda import GPU, needs_more
 from .torch_errors import classify
-from .torch_memory import DTYPES, CpuMemory, Damage, GpuMemory, cut, find_poison, joined, raw
+from .torch_memory import DTYPES, CpuMemory, Damage, GpuMemory, cut, extremes, find_poison, joined, raw
 from .torch_target import Target
 from .user_code import NOTHING, describe_error, first_line, printable
 
@@ -224,6 +224,14 @@ class Runner:
     def block(self, request: Json) -> None:
         elements = raw(cut(self.tensors[request["output"]], request["block"]))
         self.channel.send({"bytes": len(elements)}, elements)
+
+    def fold(self, request: Json) -> None:
+        axis, both = request["axis"], b""
+        # The case may have left no memory for it.
+        with contextlib.suppress(RuntimeError):
+            front = self.tensors[request["output"]].narrow(axis, 0, request["length"])
+            both = b"".join(map(raw, extremes(front, axis, request["slices"])))
+        self.channel.send({"bytes": len(both)}, both)
 
     def scan(self, request: Json) -> None:
         for index in self.target.outputs:

@@ -25,7 +25,11 @@ impl Campaign<'_> {
         let (start, target, series) = (Instant::now(), &self.targets[index], self.series(oracle, tickets[0]));
         let indices = tickets.iter().map(|ticket| ticket.index).collect();
         let batch = Batch { series: series.clone(), indices, judges: self.judges, space: Some(space.clone()) };
-        let Some(Reply { outcome, spent, cold, compile_time, .. }) = oracle.check_batch(target, batch)? else {
+        let can_avoid_faults =
+            !target.profile().sink_is_costly && oracle.backend.guards(Guards::Sink) == Some(Guards::Sink);
+        let guards =
+            if can_avoid_faults && lock(&self.state).faults[index] > 0 { Guards::Sink } else { Guards::Unmapped };
+        let Some(Reply { outcome, spent, cold, compile_time, .. }) = oracle.check_batch(target, batch, guards)? else {
             return Ok(&[]);
         };
         let result = outcome?;
@@ -35,7 +39,8 @@ impl Campaign<'_> {
         let compiled = result.compiled.map(|at| series.case(&space, at)).transpose()?;
         lock(&self.compilations[index]).add(target, compiled.as_ref(), elapsed, compile_time);
         let share = elapsed.saturating_sub(compile_time) / tickets.len() as u32;
-        if spent || result.lacks_judges {
+        let gets_a_sink = result.fault.is_some() && can_avoid_faults && guards == Guards::Unmapped;
+        if spent && !gets_a_sink || result.lacks_judges {
             lock(&self.state).schedule.end_batches(index);
         }
 
@@ -56,7 +61,7 @@ impl Campaign<'_> {
                     let verdict =
                         if verdict.failure().is_some() { oracle.located(target, &case()?, verdict) } else { verdict };
                     let answer = Answer { reached, kernels, ..Answer::from(verdict) };
-                    self.record(oracle, (ticket, start), Guards::Unmapped, tags, answer, case)?;
+                    self.record(oracle, (ticket, start), guards, tags, answer, case)?;
                 }
                 None if is_due => self.try_case(oracle, ticket, &series, &space)?,
                 None => {}
@@ -65,6 +70,7 @@ impl Campaign<'_> {
         let is_unexplained = !oracle.backend.is_interrupted() && lock(&self.state).faults[index] == 0;
         if let Some(fault) = result.fault.filter(|_| is_unexplained) {
             let why = format!("a batch of cases ended in {}, and none of them did when it ran alone", fault.message);
+            lock(&self.state).schedule.end_batches(index);
             self.report(index, Error::harness(why));
         }
         Ok(if lock(&self.state).schedule.is_overdue() { &[] } else { left })

@@ -35,6 +35,7 @@ __device__ u64 fill_bits(const Filled& r, const u64* words, u64 offset) {
     for (u64 i = 0; i < r.patch_count; ++i) {
         if (words[r.patches + 2 * i] == offset) return words[r.patches + 2 * i + 1];
     }
+    if (r.period) offset %= r.period;
     const u64* table = words + r.table;
     switch (r.kind) {
         case UNIFORM: {  // a: seed, b: low, c: the number of values, where 0 stands for 2^64

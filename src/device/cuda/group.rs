@@ -6,11 +6,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::allocator::Mapping;
 use super::driver::{Cuda, Status};
 use super::region::{self, DAMAGE_BYTES, Region};
 use super::sweeper::STAGING_BYTES;
 use super::{Gpu, Kernels, failed, fault, launch, timeout_of_all};
-use crate::device::{Ended, Group};
+use crate::device::{Ended, Group, Guards};
 use crate::model::error::Result;
 use crate::target::{CudaCode, Plan, Target};
 
@@ -20,28 +21,30 @@ pub const MAX_BUFFERS: usize = 128;
 const MAX_LAUNCHES: usize = 512;
 
 /// How many of the plans, from the first, make one group.
-fn fitting(plans: &[&Plan], granule: u64) -> usize {
+fn fitting(plans: &[&Plan], most_room: u64) -> usize {
     let (mut buffers, mut launches, mut bytes) = (0, 0, 0);
     let fits = |plan: &&&Plan| {
         let rooms = plan.buffers.iter().map(|buffer| Region::room(plan, buffer));
         (buffers, launches) = (buffers + plan.buffers.len(), launches + plan.calls.len());
         bytes += rooms.clone().map(|room| room + 3 * DAMAGE_BYTES as u64).sum::<u64>();
-        let is_small = rooms.max().is_some_and(|room| room <= granule);
+        let is_small = rooms.max().is_some_and(|room| room <= most_room);
         is_small && buffers <= MAX_BUFFERS && launches <= MAX_LAUNCHES && bytes <= STAGING_BYTES
     };
     plans.iter().take_while(fits).count()
 }
 
 impl Gpu {
-    pub(super) fn run_in_groups(&mut self, target: &Arc<Target>, plans: &[&Plan]) -> Result<Group> {
+    pub(super) fn run_in_groups(&mut self, target: &Arc<Target>, plans: &[&Plan], guards: Guards) -> Result<Group> {
+        // A sink would not tell whose a stray write is. Slack on both sides does, and keeps it from faulting.
+        let margin = if guards == Guards::Unmapped { 0 } else { self.allocator.granule / 4 };
         let (kernels, mut group) = (self.kernels(target)?, Group::default());
         while let rest @ [_, ..] = &plans[group.ended.len()..] {
-            let together = &rest[..fitting(rest, self.allocator.granule)];
+            let together = &rest[..fitting(rest, self.allocator.granule - 2 * margin)];
             if together.is_empty() {
                 break;
             }
             self.spent = true;
-            match self.run_together(target.cuda_code()?, &kernels, together) {
+            match self.run_together(target.cuda_code()?, &kernels, together, margin) {
                 Ok(Some(ended)) => group.ended.extend(ended),
                 Ok(None) | Err(Status::CUDA_ERROR_OUT_OF_MEMORY | Status::CUDA_ERROR_LAUNCH_TIMEOUT) => break,
                 Err(status) => {
@@ -55,13 +58,20 @@ impl Gpu {
     }
 
     /// `None` after a timeout.
-    fn run_together(&mut self, cuda: &CudaCode, kernels: &Kernels, plans: &[&Plan]) -> Cuda<Option<Vec<Ended>>> {
+    fn run_together(
+        &mut self,
+        cuda: &CudaCode,
+        kernels: &Kernels,
+        plans: &[&Plan],
+        margin: u64,
+    ) -> Cuda<Option<Vec<Ended>>> {
         let buffers = plans.iter().flat_map(|plan| plan.buffers.iter().map(move |buffer| (plan, buffer)));
         for _ in self.granules.len()..buffers.clone().count() {
             self.granules.push(self.allocator.take_granule()?);
         }
-        let regions =
-            buffers.zip(&self.granules).map(|((plan, buffer), &to)| Region::new(plan, Cow::Borrowed(buffer), to));
+        let regions = buffers
+            .zip(&self.granules)
+            .map(|((plan, buffer), &to)| Region::new(plan, Cow::Borrowed(buffer), Mapping { margin, ..to }));
         let regions: Vec<Region> = regions.collect();
         let mut rest = &regions[..];
         let of_plans: Vec<_> = plans.iter().filter_map(|plan| rest.split_off(..plan.buffers.len())).collect();

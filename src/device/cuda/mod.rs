@@ -20,7 +20,7 @@ use crate::model::error::{Error, Result};
 use crate::model::op::Role;
 use crate::model::tensor::{DType, Layout, Poison, Tensor};
 use crate::model::verdict::{Effort, Failure};
-use crate::reference::{Chunk, Readback};
+use crate::reference::{Chunk, Extremes, Fold, Readback};
 use crate::target::{Buffer, Call, CudaCode, Plan, Target, Tools, nvcc, ptxas};
 use allocator::{Allocator, Mapping, SinkReach, Slot, Surround};
 use driver::{Context, Cuda, Kernel, Pinned, Status};
@@ -245,8 +245,8 @@ impl Device for Gpu {
         Some(group::MAX_BUFFERS)
     }
 
-    fn run_group(&mut self, target: &Arc<Target>, plans: &[&Plan]) -> Result<Group> {
-        self.run_in_groups(target, plans)
+    fn run_group(&mut self, target: &Arc<Target>, plans: &[&Plan], guards: Guards) -> Result<Group> {
+        self.run_in_groups(target, plans, guards)
     }
 
     fn is_spent(&self) -> bool {
@@ -276,5 +276,15 @@ impl Readback for Gpu {
             Ok(())
         };
         all().map_err(failed("read an output"))
+    }
+
+    fn extremes(&mut self, buffer: usize, fold: Fold) -> Result<Option<Extremes>> {
+        let mut both = || {
+            let (address, bytes) = self.sweeper.fold(&self.regions[buffer], fold)?;
+            self.pinned[0].fetch(address, 2 * bytes)?;
+            let (least, greatest) = self.pinned[0].finish()?.split_at(bytes);
+            Ok(Some([least.into(), greatest.into()]))
+        };
+        both().map_err(failed("read an output"))
     }
 }

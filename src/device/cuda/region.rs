@@ -11,7 +11,7 @@ use crate::model::verdict::{Failure, Kind};
 use crate::target::{Buffer, Plan};
 
 /// The sizes of `Region`, `Axes` and `Damage` in `sweep.cu`.
-const REGION_WORDS: usize = 15 + AXES_WORDS;
+const REGION_WORDS: usize = 16 + AXES_WORDS;
 const AXES_WORDS: usize = 1 + 2 * MAX_RANK;
 pub const DAMAGE_BYTES: usize = 16;
 
@@ -92,12 +92,12 @@ pub fn encode(regions: &[Region]) -> Vec<u64> {
     for (index, region) in regions.iter().enumerate() {
         let tensor = &region.buffer.tensor;
         let (dtype, layout, size) = (tensor.dtype, &tensor.layout, tensor.dtype.size());
-        let FillFields { kind, a, b, c, table, patches, patch_count } = tensor.fill_fields(&mut words);
+        let FillFields { kind, a, b, c, table, patches, patch_count, period } = tensor.fill_fields(&mut words);
         let nesting = if layout.has_gaps() { layout.nesting() } else { Vec::new() };
         let fields = [
             &[region.address, region.bytes, (region.start - region.address) / size, layout.span()][..],
             &[size, dtype as u64, region.buffer.poison, u64::from(!region.buffer.is_writable())],
-            &[kind, a, b, c, table, patches, patch_count],
+            &[kind, a, b, c, table, patches, patch_count, period],
             &axes(nesting.into_iter().map(|axis| (layout.shape[axis], layout.strides[axis]))),
         ];
         words[index * REGION_WORDS..].iter_mut().zip(fields.into_iter().flatten()).for_each(|(to, word)| *to = *word);

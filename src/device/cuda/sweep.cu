@@ -16,6 +16,7 @@ struct Region {
     u64 guard_elements;  // whether a change to an element is a finding
     u64 kind, a, b, c;
     u64 table, patches, patch_count;  // word offsets into the buffer that holds the regions
+    u64 period;                       // after which the fill starts again, or 0
     Axes nesting;                     // largest stride first; rank 0 if there are no gaps
 };
 
@@ -75,18 +76,66 @@ extern "C" __global__ void sweep(const u64* __restrict__ words, Damage* damage) 
     }
 }
 
-// Copies `count` elements of a strided tensor, in row-major order from `start`, to `dense`.
-extern "C" __global__ void gather(char* dense, const char* tensor, u64 size, u64 start, u64 count, Axes axes) {
-    const u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x;
-    if (i >= count) return;
-    u64 flat = start + i, offset = 0;
+// The storage offset of a row-major position.
+__device__ u64 offset_of(u64 flat, const Axes& axes) {
+    u64 offset = 0;
 #pragma unroll
     for (int axis = 7; axis >= 0; --axis) {
         if (axis >= axes.rank) continue;
         offset += flat % axes.extent[axis] * axes.stride[axis];
         flat /= axes.extent[axis];
     }
+    return offset;
+}
+
+// Copies `count` elements of a strided tensor, in row-major order from `start`, to `dense`.
+extern "C" __global__ void gather(char* dense, const char* tensor, u64 size, u64 start, u64 count, Axes axes) {
+    const u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= count) return;
+    const u64 offset = offset_of(start + i, axes);
     for (u64 byte = 0; byte < size; ++byte) dense[i * size + byte] = tensor[offset * size + byte];
+}
+
+// The first `length` positions along one axis of a tensor, in tiles of `slices`. A tile has `count` elements,
+// and `inner` of them lie between two positions in row-major order, as `stride` do in storage.
+struct Fold {
+    u64 size, infinity, count, inner, stride, slices, length;
+    Axes tile;
+};
+
+// Orders the bits of floats by value, with NaN last.
+template <class T>
+__device__ T rank(T bits, u64 infinity) {
+    const T sign = T(1) << (8 * sizeof(T) - 1), magnitude = bits & ~sign;
+    return !(bits & sign) || magnitude > infinity ? sign + magnitude : sign - 1 - magnitude;
+}
+
+template <class T>
+__device__ void fold_as(void* extremes, const void* element, u64 repeats, const Fold& f) {
+    const T* const first = (const T*)element;
+    T least = *first, greatest = least;
+#pragma unroll 8
+    for (u64 repeat = 1; repeat < repeats; ++repeat) {
+        const T bits = first[repeat * f.slices * f.stride];
+        if (rank(bits, f.infinity) < rank(least, f.infinity)) least = bits;
+        if (rank(bits, f.infinity) > rank(greatest, f.infinity)) greatest = bits;
+    }
+    ((T*)extremes)[0] = least;
+    ((T*)extremes)[f.count] = greatest;
+}
+
+// Writes the least value that each position of the tile has in any repeat, and then the greatest.
+extern "C" __global__ void fold(char* extremes, const char* tensor, const Fold f) {
+    const u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= f.count) return;
+    const u64 repeats = (f.length - 1 - i / f.inner % f.slices) / f.slices + 1;
+    extremes += i * f.size, tensor += offset_of(i, f.tile) * f.size;
+    switch (f.size) {
+        case 1: return fold_as<unsigned char>(extremes, tensor, repeats, f);
+        case 2: return fold_as<unsigned short>(extremes, tensor, repeats, f);
+        case 4: return fold_as<unsigned>(extremes, tensor, repeats, f);
+        default: return fold_as<u64>(extremes, tensor, repeats, f);
+    }
 }
 
 // The range of 16-byte chunks that holds a region's tensor, if a kernel may write that.

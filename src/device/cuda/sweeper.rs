@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::driver::{Context, Cuda, Kernel, Module, argument};
 use super::region::{self, Region};
-use crate::reference::MAX_WINDOW;
+use crate::reference::{Fold, MAX_WINDOW};
 
 /// The size of the device memory in which outputs are put together for their download.
 pub const STAGING_BYTES: u64 = 8 * MAX_WINDOW;
@@ -12,6 +12,7 @@ pub const STAGING_BYTES: u64 = 8 * MAX_WINDOW;
 pub struct Sweeper {
     sweep: Kernel,
     gather: Kernel,
+    fold: Kernel,
     collect: Kernel,
     /// Device memory for the regions' description: its address and its size in words.
     words: (u64, usize),
@@ -27,6 +28,7 @@ impl Sweeper {
         Ok(Self {
             sweep: module.kernel("sweep")?,
             gather: module.kernel("gather")?,
+            fold: module.kernel("fold")?,
             collect: module.kernel("collect")?,
             words: (context.allocate(8 << 13)?, 1 << 13),
             staging: context.allocate(STAGING_BYTES)?,
@@ -68,6 +70,17 @@ impl Sweeper {
         let mut args = [self.staging, region.start, size, window.start, count].map(word).to_vec();
         args.push(argument(&axes));
         self.gather.launch([count.div_ceil(256) as u32, 1, 1], [256, 1, 1], 0, &args).map(|()| self.staging)
+    }
+
+    /// Queues the kernel that finds a tensor's extremes. Returns where they will be, and the bytes in each side.
+    pub fn fold(&self, region: &Region, fold: Fold) -> Cuda<(u64, usize)> {
+        let (shape, strides, size) = (fold.tile_shape(), &fold.tensor.layout.strides, fold.tensor.dtype.size());
+        let (count, inner) = (shape.iter().product::<u64>(), shape[fold.axis + 1..].iter().product());
+        let fields = [size, fold.infinity(), count, inner, strides[fold.axis], fold.slices, fold.length];
+        let tile = region::axes(shape.into_iter().zip(strides.iter().copied()));
+        let args = [word(self.staging), word(region.start), [argument(&fields), argument(&tile)].concat()];
+        self.fold.launch([count.div_ceil(128).max(1) as u32, 1, 1], [128, 1, 1], 0, &args)?;
+        Ok((self.staging, (count * size) as usize))
     }
 
     /// Queues the kernel that copies the report on the regions, and then the [`Region::chunks`] of

@@ -1,7 +1,7 @@
 //! The device's fills against the Rust ones.
 
 use super::*;
-use crate::model::tensor::{Fill, Patch};
+use crate::model::tensor::{Fill, Patch, Tile, mix};
 
 /// What the GPU holds in some windows of a tensor, beside what it should.
 fn assert_filled(gpu: &mut Gpu, tensor: Tensor, windows: &[Range<u64>]) {
@@ -40,6 +40,7 @@ fn gpu_fills_equal_the_rust_ones() {
         for layout in [&dense, &strided] {
             let mut tensor = Tensor::new(dtype, layout.clone(), Some(fill.clone()));
             tensor.patches.push(Patch { at: 2, value: 1 });
+            tensor.tile = (layout == &strided).then_some(Tile { axis: 1, slices: 7 });
             if tensor.validate().is_ok() {
                 assert_filled(&mut gpu, tensor, &[0..500, 500..1170]);
             }
@@ -49,6 +50,28 @@ fn gpu_fills_equal_the_rust_ones() {
     let huge = Layout::contiguous(&[(1 << 32) + 100]).unwrap();
     let crossings = [1u64 << 31, 1 << 32].map(|at| at - 100..at + 100);
     for fill in &fills[1..5] {
-        assert_filled(&mut gpu, Tensor::new(DType::Bf16, huge.clone(), Some(fill.clone())), &crossings);
+        for tile in [None, Some(Tile { axis: 0, slices: 65537 })] {
+            let tensor = Tensor { tile, ..Tensor::new(DType::Bf16, huge.clone(), Some(fill.clone())) };
+            assert_filled(&mut gpu, tensor, &crossings);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_extremes_equal_the_host_s() {
+    let (mut gpu, _) = Gpu::open(0, None, &Tools::default()).unwrap().unwrap();
+    let layout = Layout { shape: vec![7, 11, 13], strides: vec![13, 100, 1], offset: 1 };
+    for (dtype, axis) in DType::ALL.into_iter().flat_map(|dtype| (0..3).map(move |axis| (dtype, axis))) {
+        let special = [f64::NAN, -f64::NAN, -0.0, f64::INFINITY, f64::NEG_INFINITY].map(|value| dtype.encode(value));
+        let bits = (0..97).map(|at| dtype.encode((mix(1, at) % 200) as f64 - 100.0)).chain(special);
+        let tensor = &Tensor::new(dtype, layout.clone(), Some(Fill::literal(dtype, bits.collect())));
+        let mut plan = Plan { align: 256, ..Plan::default() };
+        plan.add_buffer("x".into(), Role::Input, tensor.clone());
+        gpu.prepare(&plan, Guards::Unmapped).unwrap();
+        for length in [3, layout.shape[axis]] {
+            let fold = Fold { tensor, axis, slices: 3, length };
+            assert_eq!(gpu.extremes(0, fold).unwrap(), fold.on_host(&mut gpu, 0).unwrap(), "{dtype} {axis} {length}");
+        }
     }
 }

@@ -47,6 +47,13 @@ pub enum Request<'a> {
         output: usize,
         block: &'a [Range<u64>],
     },
+    /// The extremes of an output over the repeats of a tile.
+    Fold {
+        output: usize,
+        axis: usize,
+        slices: u64,
+        length: u64,
+    },
     Scan,
 }
 

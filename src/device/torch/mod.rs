@@ -17,7 +17,7 @@ use crate::model::process::{Lost, Process, Reply as Answer, retrying};
 use crate::model::tensor::MAX_RANK;
 use crate::model::verdict::Effort;
 use crate::reference::python::PythonError;
-use crate::reference::{self, Chunk, Downloaded, Prepared, Readback};
+use crate::reference::{self, Chunk, Downloaded, Extremes, Fold, Prepared, Readback};
 use crate::target::learnt::{self, Question};
 use crate::target::manifest::Rule;
 use crate::target::ptx::{demangle, family};
@@ -411,7 +411,7 @@ impl Device for Torch {
         self.emulation.is_none().then_some(group::BUFFERS)
     }
 
-    fn run_group(&mut self, target: &Arc<Target>, plans: &[&Plan]) -> Result<Group> {
+    fn run_group(&mut self, target: &Arc<Target>, plans: &[&Plan], _: Guards) -> Result<Group> {
         self.try_group(target, plans)
     }
 
@@ -456,6 +456,13 @@ impl Readback for Torch {
 
     fn read_block(&mut self, output: usize, block: &[Range<u64>]) -> Result<Option<Vec<u8>>> {
         (!self.inline.has(output)).then(|| self.download(&Request::Block { output, block })).transpose()
+    }
+
+    fn extremes(&mut self, output: usize, fold: Fold) -> Result<Option<Extremes>> {
+        let Fold { axis, slices, length, .. } = fold;
+        let mut least = self.download(&Request::Fold { output, axis, slices, length })?;
+        let greatest = least.split_off(least.len() / 2);
+        Ok((!least.is_empty()).then_some([least, greatest]))
     }
 
     fn shape(&mut self, output: usize) -> Result<Option<Vec<u64>>> {

@@ -58,6 +58,16 @@ impl TensorDecl {
         self.dtype.unwrap_or(of_case)
     }
 
+    /// The axis that is just this dim.
+    pub fn axis_of(&self, dim: usize) -> Option<usize> {
+        self.shape.iter().position(|axis| axis.bare_slot() == Some(dim))
+    }
+
+    /// Whether it is an input whose values stay valid when they repeat.
+    pub fn may_repeat(&self) -> bool {
+        self.role == Role::Input && self.offsets.is_none() && !self.unique_rows && self.ranges.len() <= 1
+    }
+
     pub fn stride_slot(&self, axis: usize) -> usize {
         self.slot + 4 + 2 * axis
     }
@@ -152,6 +162,19 @@ impl Schema {
 
     pub fn depends_on(&self, formula: &Formula) -> u64 {
         formula.slots().into_iter().fold(0, |all, slot| all | self.depends[slot])
+    }
+
+    /// Whether a dim is only ever a whole axis, once in a tensor, and no range of values follows it.
+    pub fn is_plain_axis(&self, dim: usize) -> bool {
+        let follows = |formula: &_| self.depends_on(formula) >> dim & 1 == 1;
+        self.operands().all(|decl| {
+            let axes: Vec<_> = decl.shape.iter().filter(|axis| follows(axis)).collect();
+            let has_order = decl.offsets.is_some() && !axes.is_empty();
+            axes.len() <= 1
+                && axes.iter().all(|axis| axis.bare_slot() == Some(dim))
+                && !has_order
+                && !decl.ranges.iter().flatten().any(follows)
+        })
     }
 
     pub fn tensor_index(&self, name: &str) -> Option<usize> {

@@ -20,7 +20,7 @@ impl Tensor {
         let dtype = self.dtype;
         let offsets = range.clone().map(move |i| start + i * stride);
         let holds = |value: i64| dtype.integers().contains(&value);
-        match self.fill.as_ref().filter(|_| self.patches.is_empty()) {
+        match self.fill.as_ref().filter(|_| self.patches.is_empty() && self.tile.is_none()) {
             Some(&Fill::Real { seed, center, exponent }) if dtype == DType::F32 => {
                 let mut values = vec![0.0; range.clone().count()];
                 let scale = 2f64.powi(exponent.into()) as f32;

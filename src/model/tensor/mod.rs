@@ -7,6 +7,7 @@ mod lines;
 mod poison;
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,16 @@ pub struct Tensor {
     pub fill: Option<Fill>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub patches: Vec<Patch>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tile: Option<Tile>,
+}
+
+/// Makes a fill start again after so many positions along an axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tile {
+    pub axis: usize,
+    pub slices: u64,
 }
 
 /// One element that differs from the fill.
@@ -47,13 +58,15 @@ pub struct FillFields {
     pub table: u64,
     pub patches: u64,
     pub patch_count: u64,
+    /// 0 for a fill that does not repeat.
+    pub period: u64,
 }
 
 impl Tensor {
     pub const MAX_PATCHES: usize = 16;
 
     pub fn new(dtype: DType, layout: Layout, fill: Option<Fill>) -> Self {
-        Self { dtype, layout, fill, patches: Vec::new() }
+        Self { dtype, layout, fill, patches: Vec::new(), tile: None }
     }
 
     /// Bytes from the first element to the end of the last.
@@ -61,12 +74,21 @@ impl Tensor {
         self.layout.span() * self.dtype.size()
     }
 
+    /// The storage offset at which the fill starts again, if it does.
+    #[inline]
+    pub fn period(&self) -> Option<NonZeroU64> {
+        self.tile.and_then(|Tile { axis, slices }| NonZeroU64::new(slices.saturating_mul(self.layout.strides[axis])))
+    }
+
     /// The bits at a storage offset; zero where there is no fill.
     #[inline]
     pub fn bits(&self, offset: u64) -> u64 {
         match self.patches.iter().find(|patch| patch.at == offset) {
             Some(patch) => self.dtype.encode_int(patch.value),
-            None => self.fill.as_ref().map_or(0, |fill| fill.bits(self.dtype, offset)),
+            None => {
+                let offset = self.period().map_or(offset, |period| offset % period);
+                self.fill.as_ref().map_or(0, |fill| fill.bits(self.dtype, offset))
+            }
         }
     }
 
@@ -91,7 +113,8 @@ impl Tensor {
         };
         let patches = words.len() as u64;
         words.extend(self.patches.iter().flat_map(|patch| [patch.at, self.dtype.encode_int(patch.value)]));
-        FillFields { kind, a, b, c, table, patches, patch_count: self.patches.len() as u64 }
+        let (patch_count, period) = (self.patches.len() as u64, self.period().map_or(0, NonZeroU64::get));
+        FillFields { kind, a, b, c, table, patches, patch_count, period }
     }
 
     #[inline]
@@ -155,6 +178,9 @@ impl Tensor {
         }
         if let Some(patch) = self.patches.iter().find(|patch| !self.layout.contains(patch.at)) {
             return Err(format!("the patch at {} is not on an element", patch.at));
+        }
+        if self.tile.is_some_and(|tile| tile.axis >= self.layout.shape.len() || tile.slices == 0) {
+            return Err("its tile is empty, or lies along no axis".into());
         }
         self.fill.as_ref().map_or(Ok(()), |fill| fill.validate(self.dtype))
     }

@@ -161,6 +161,7 @@ impl Program<'_> {
                 format!("repeated_bits({}){}", list(bits.map(|bits| format!("{bits:#x}"))), shown.unwrap_or_default())
             }
         };
+        let fill = tensor.period().map_or(fill.clone(), |period| format!("with_period({fill}, {period})"));
         let patch = |patch: &crate::model::tensor::Patch| format!("{}, {:#x}", patch.at, dtype.encode_int(patch.value));
         let patches = (!tensor.patches.is_empty())
             .then(|| format!(", /* but at these offsets: */ {}", list(tensor.patches.iter().map(patch))));

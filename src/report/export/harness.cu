@@ -3,6 +3,7 @@
 struct Fill {
     u64 kind, a, b, c;
     std::vector<u64> table;
+    u64 period;
 };
 
 inline Fill no_fill() { return {NO_FILL}; }
@@ -10,6 +11,7 @@ inline Fill uniform(u64 seed, i64 low, i64 high) { return {UNIFORM, seed, (u64)l
 inline Fill real(u64 seed, i64 center, i64 exponent) { return {REAL, seed, (u64)center, (u64)exponent}; }
 inline Fill ramp(i64 low, i64 high, u64 run) { return {RAMP, run, (u64)low, (u64)high - (u64)low}; }
 inline Fill repeated_bits(std::vector<u64> bits) { return {LITERAL, bits.size(), 0, 0, bits}; }
+inline Fill with_period(Fill fill, u64 period) { return fill.period = period, fill; }
 
 inline Fill distinct_rows(std::vector<i64> origin, std::vector<u64> extent, std::vector<u64> pitch, u64 step) {
     Fill fill = {ROWS, extent.size(), 1, step};
@@ -120,7 +122,7 @@ inline void prepare(int round) {
         const u64 patterns[] = {0x7ff0, 0x7a50, 0xfa50}, pattern = patterns[round % 3] | t.role << 3 | (number + round) % 8;
         r.poison = t.type.size == 1 ? (pattern & 0xff) * 0x0101010101010101 : pattern * 0x0001000100010001;
         r.size = t.type.size, r.dtype = t.type.code, r.guard_elements = t.role == INPUT;
-        r.kind = t.fill.kind, r.a = t.fill.a, r.b = t.fill.b, r.c = t.fill.c;
+        r.kind = t.fill.kind, r.a = t.fill.a, r.b = t.fill.b, r.c = t.fill.c, r.period = t.fill.period;
         r.table = words.size();
         words.insert(words.end(), t.fill.table.begin(), t.fill.table.end());
         r.patches = words.size(), r.patch_count = t.patches.size() / 2;

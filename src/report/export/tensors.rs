@@ -102,7 +102,8 @@ fn listed(tensor: &Tensor, device: &str) -> String {
 /// The fill, at the storage offsets `i`.
 fn at_offset(tensor: &Tensor, device: &str) -> String {
     const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-    let mix = |seed: u64| format!("mix(i * {} + {})", GOLDEN as i64, seed.wrapping_add(GOLDEN) as i64);
+    let i = tensor.period().map_or("i".into(), |period| format!("(i % {period})"));
+    let mix = |seed: u64| format!("mix({i} * {} + {})", GOLDEN as i64, seed.wrapping_add(GOLDEN) as i64);
     match tensor.fill.as_ref().unwrap_or(&Fill::constant(0)) {
         &Fill::Uniform { seed, low, high } => {
             let count = u128::from(high.abs_diff(low)) + 1;
@@ -112,15 +113,15 @@ fn at_offset(tensor: &Tensor, device: &str) -> String {
             let unit = if tensor.dtype == DType::F64 { "11).double() / 2**52" } else { "40).float() / 2**23" };
             format!("({center} + ({} >> {unit}) * 2.0**{exponent}", mix(seed))
         }
-        Fill::Ramp { low, high, run } => format!("({low} + i // {run}).clamp(max={high})"),
+        Fill::Ramp { low, high, run } => format!("({low} + {i} // {run}).clamp(max={high})"),
         Fill::Rows { origin, extent, pitch, step } => {
             let (columns, cells) = (extent.len(), extent.iter().product::<u64>());
             let inner: Vec<u64> = (0..columns).map(|column| extent[column + 1..].iter().product()).collect();
-            let own = |list: String| format!("i.new_tensor({list})[i % {columns}]");
+            let own = |list: String| format!("i.new_tensor({list})[{i} % {columns}]");
             let [origin, extent, pitch, inner] =
                 [format!("{origin:?}"), format!("{extent:?}"), format!("{pitch:?}"), format!("{inner:?}")].map(own);
             // In two halves, so that the product stays within 63 bits.
-            let (row, high, low) = (format!("(i // {columns} % {cells})"), step >> 16, step & 0xffff);
+            let (row, high, low) = (format!("({i} // {columns} % {cells})"), step >> 16, step & 0xffff);
             let cell = format!("({row} * {high} % {cells} * 65536 + {row} * {low}) % {cells}");
             format!("{origin} + {cell} // {inner} % {extent} * {pitch}")
         }
@@ -130,7 +131,7 @@ fn at_offset(tensor: &Tensor, device: &str) -> String {
         literal => {
             let len = literal.literal_len().unwrap_or(1) as u64;
             let bits = (0..len).map(|at| literal.bits(tensor.dtype, at)).collect();
-            format!("{}[i % {len}]", list(tensor.dtype, bits, device))
+            format!("{}[{i} % {len}]", list(tensor.dtype, bits, device))
         }
     }
 }
@@ -143,6 +144,7 @@ mod tests {
     use arbitrary::Unstructured;
 
     use super::*;
+    use crate::model::tensor::Tile;
     use crate::search::generate::tests::SPACES;
     use crate::search::generate::{Limits, Scale, bytes, generate};
 
@@ -153,10 +155,12 @@ mod tests {
         let limits = Limits { max_memory: 4 << 10, scale: Some(Scale::Small) };
         for (index, space) in (0..).zip(SPACES.iter().cycle().take(600)) {
             let case = generate(space, limits, &mut Unstructured::new(&bytes(1, index))).unwrap();
-            for tensor in case.tensors.values().filter(|tensor| tensor.fill.is_some()) {
+            for mut tensor in case.tensors.into_values().filter(|tensor| tensor.fill.is_some()) {
+                tensor.tile =
+                    tensor.layout.shape.len().checked_sub(1 + index as usize % 4).map(|axis| Tile { axis, slices: 3 });
                 let all = (0..tensor.layout.numel())
                     .map(|flat| element(tensor.dtype, tensor.bits(tensor.layout.offset_of_flat(flat))));
-                let (made, all) = (expression(tensor, "'cpu'"), all.collect::<Vec<_>>().join(", "));
+                let (made, all) = (expression(&tensor, "'cpu'"), all.collect::<Vec<_>>().join(", "));
                 script.push(format!(
                     "assert repr([0 + v for v in {made}.flatten().tolist()]) == repr([0 + v for v in [{all}]])"
                 ));

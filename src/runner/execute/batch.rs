@@ -183,7 +183,7 @@ fn in_groups<'a>(
             let mut tasks: Vec<Vec<Ready>> = receiver.into_iter().collect();
             tasks.sort_by_key(|task| task.first().map(|ready| ready.index));
             let plans: Vec<&Plan> = tasks.iter().flatten().map(|ready| &ready.planned.plan).collect();
-            let Group { ended, fault, compiled } = device.run_group(target, &plans)?;
+            let Group { ended, fault, compiled } = device.run_group(target, &plans, job.options.guards)?;
             let compiled = compiled.and_then(|at| Some(tasks.iter().flatten().nth(at)?.index));
             scope.spawn_fifo(move |scope| {
                 let mut ended = ended.into_iter();
@@ -251,7 +251,7 @@ impl<'a> Ready<'a> {
 fn holds_alone(target: &Target, verdict: &Verdict) -> bool {
     match verdict {
         // A group can make a sound case of such a target look wrong, and has no search for poison.
-        Verdict::Pass(checked) if target.profile().may_reuse_outputs => checked.elements == checked.total,
+        Verdict::Pass(checked) if target.profile().may_reuse_outputs => checked.has_every_element(),
         other if target.profile().may_reuse_outputs => matches!(other, Verdict::Refused(_) | Verdict::Skip(_)),
         // A launcher may have kept something from an earlier case.
         Verdict::Fail(_) if target.host.is_some() => false,

@@ -21,7 +21,7 @@ use crate::model::error::{Error, Result};
 use crate::model::op::{ReferenceKind, Shortcut};
 use crate::model::verdict::{Comparison, Effort, Verdict};
 use crate::reference::{
-    BuiltIn, CppReference, Downloaded, Finished, Itself, NumpyReference, Reference, TorchReference,
+    BuiltIn, CppReference, Downloaded, Finished, Itself, NumpyReference, Reference, TorchReference, compare_by_tiles,
 };
 use crate::search::space::Space;
 use crate::target::{Target, Tools};
@@ -168,7 +168,7 @@ impl Executor {
                 comparison.checked.elements = 0;
             }
         }
-        comparison.add(TorchReference.compare(run, device)?);
+        comparison.add(compare_by_tiles(&mut TorchReference, run, device)?);
         // What follows runs other cases, so the device then has this one's outputs no more.
         if comparison.has_wrong_value() {
             return self.confirm_unwritten(device, case, comparison, options).map(Outcome::Verdict);

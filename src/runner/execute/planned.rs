@@ -7,7 +7,7 @@ use crate::model::case::Case;
 use crate::model::error::Result;
 use crate::model::op::Role;
 use crate::model::verdict::{Checked, Comparison, Failure, Kind, Verdict};
-use crate::reference::{Finished, Readback, Reference};
+use crate::reference::{Finished, Readback, Reference, compare_by_tiles};
 use crate::target::manifest::Refusal;
 use crate::target::{Plan, Target};
 
@@ -114,7 +114,7 @@ impl Planned {
             })
             .into());
         }
-        let mut comparison = reference.compare(run, outputs)?;
+        let mut comparison = compare_by_tiles(reference, run, outputs)?;
         comparison.failures.splice(0..0, flagged.map(Failure::split).unwrap_or_default());
         if shortfall == Some(Shortfall::Budget) && comparison.checked.elements == 0 && comparison.failures.is_empty() {
             return Ok(out_of_budget().into());

@@ -10,6 +10,7 @@ mod series;
 mod shapes;
 #[cfg(test)]
 pub mod tests;
+mod tiles;
 
 use arbitrary::Unstructured;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,7 @@ pub use declared::{even_offsets, reals_between};
 pub use fills::{plain_fill, top_rows};
 pub use nearby::edit;
 pub use series::Series;
+pub use tiles::add_tiles;
 
 const REDRAWS: usize = 3;
 
@@ -111,7 +113,12 @@ fn furnish(space: &Space, vars: &[i64], dtype: DType, far: bool, limits: Limits,
     let layouts = layouts::choose(space, vars, dtype, &sizes, far, limits.max_memory, draw)?;
     let tensors = fills::choose(space, dtype, &sizes, layouts, draw)?;
     let variant = if space.manifest.profile.compiles { draw.up_to(u8::MAX.into()) as u8 } else { 0 };
-    Ok(space.manifest.assemble(vars, dtype, tensors, Placement { variant, ..placement }))
+    let mut case = space.manifest.assemble(vars, dtype, tensors, Placement { variant, ..placement });
+    // Some bugs need values that never repeat.
+    if !draw.one_in(8) {
+        add_tiles(space, &mut case);
+    }
+    Ok(case)
 }
 
 /// The bytes of case `index` of a campaign.

@@ -105,7 +105,7 @@ fn relaid(old: &Tensor, layout: Layout, keep_end: bool) -> Option<Tensor> {
         index.iter_mut().enumerate().for_each(|(axis, i)| *i = i.saturating_sub(skipped(axis)).min(to[axis] - 1));
         patches.push(Patch { at: layout.offset_of(&index), ..*patch });
     }
-    Some(Tensor { dtype: old.dtype, layout, fill: old.fill.clone(), patches })
+    Some(Tensor { dtype: old.dtype, layout, fill: old.fill.clone(), patches, tile: old.tile })
 }
 
 /// A value keeps its distance from the nearer end of its range, so that "the last row" and "just

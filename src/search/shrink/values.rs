@@ -33,6 +33,11 @@ pub(super) fn with_plain_dtype(s: &Shrinker) -> Case {
 }
 
 pub(super) fn plain_fills(s: &mut Shrinker) {
+    if s.best.tensors.values().any(|tensor| tensor.tile.is_some()) {
+        let mut plain = s.best.clone();
+        plain.tensors.values_mut().for_each(|tensor| tensor.tile = None);
+        s.attempt(Some(plain));
+    }
     for (decl, domains) in s.inputs() {
         let name = &decl.name;
         s.attempt(s.with_tensor(name, |tensor| Some(Tensor { patches: Vec::new(), ..tensor.clone() })));

@@ -145,6 +145,8 @@ impl Manifest {
                 || (tensor.fill.is_none() && !tensor.patches.is_empty())
             {
                 return Err(format!("tensor `{name}`: inputs have a fill, and outputs have none"));
+            } else if tensor.tile.is_some() && !decl.may_repeat() {
+                return Err(format!("tensor `{name}` has a tile, but its values may not repeat"));
             }
         }
         for (name, before) in &case.generated {

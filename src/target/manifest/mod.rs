@@ -8,6 +8,7 @@ mod launch;
 mod profile;
 mod promise;
 mod rule;
+mod tiling;
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use launch::{Arg, Launch, LaunchSpec};
 pub use profile::{Profile, Runtime};
 pub use promise::{Layouts, Promise, ValueClass};
 pub use rule::{Rule, RuleSpec};
+pub use tiling::Tiling;
 
 /// What nvcc needs to compile a `.cu`.
 #[derive(Debug, Default)]

@@ -45,7 +45,7 @@ pub struct Input {
     span: u64,
     words: u64,
     size: u64,
-    fill: [u64; 8],
+    fill: [u64; 9],
 }
 
 /// A byte that changed: its address, and the buffer that it belongs to, which a sink does not have.

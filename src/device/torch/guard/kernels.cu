@@ -9,6 +9,7 @@ struct Input {
     u64 size, dtype;
     u64 kind, a, b, c;
     u64 table, patches, patch_count;  // offsets into `words`
+    u64 period;
 };
 
 constexpr int RANGES = 32;

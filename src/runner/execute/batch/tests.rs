@@ -51,7 +51,7 @@ impl Device for Grouping {
         Some(BUFFERS)
     }
 
-    fn run_group(&mut self, target: &Arc<Target>, plans: &[&Plan]) -> Result<Group> {
+    fn run_group(&mut self, target: &Arc<Target>, plans: &[&Plan], _: Guards) -> Result<Group> {
         self.groups_left = self.groups_left.unwrap().checked_sub(1);
         if self.is_spent() {
             return Ok(Group { ended: Vec::new(), fault: Some(Failure::new(Kind::Crash, "a fault")), compiled: None });
