@@ -88,7 +88,8 @@ def test_a_triton_kernel_is_named(job):
     """
     finding, op, line = blamed(job, main)
     assert op == "clear" and line.startswith("clear[(1,)]")
-    assert "illegal memory access" in job.script_says(finding)
+    # The address may also fall into the range of shared memory, which is another error.
+    assert "CUDA error" in job.script_says(finding)
 
 
 @pytest.mark.slow

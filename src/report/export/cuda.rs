@@ -276,9 +276,12 @@ impl Program<'_> {
             let outputs = self.target.schema().tensors.iter().enumerate().filter(|(index, decl)| {
                 decl.role == Role::Output && decl.rows_used.is_none() && manifest.rules[*index] != Rule::Ignore
             });
+            // The first check that fails ends the program.
+            let mut outputs = Vec::from_iter(outputs);
+            outputs.sort_by_key(|(_, decl)| failure.buffer.as_ref() != Some(&decl.name));
             let slack = |index: usize| self.plan.buffers[index].tensor.dtype.roundoff().sqrt();
             lines.extend(
-                outputs.map(|(index, _)| {
+                outputs.into_iter().map(|(index, _)| {
                     format!("expect_same_in_every_round({}, {:.1e});", self.name(index), slack(index))
                 }),
             );

@@ -167,6 +167,10 @@ impl Script<'_> {
         let (mut lines, checks) = (self.preparation(&arguments), self.checks());
         lines.push(format!("{}run({arguments})", if checks.is_empty() { "" } else { "got = " }));
         let wait = vec!["torch.cuda.synchronize()".to_owned()];
+        if self.saved.finding.kind == Kind::Launch && self.target.profile().has_own_kernels {
+            let why = "# If nobody looks at a rejected launch, the next one gets its error.";
+            lines.extend([why.into(), format!("torch.ones(1, device={})", self.device)]);
+        }
         if self.is_huge_fault() {
             // A kernel may fault, and the host then raise some other error before it notices.
             lines = [indented("try:".into(), lines), indented("finally:".into(), wait)].concat();
