@@ -62,7 +62,8 @@ class Bench:
         def tensor(*shape: int) -> dict[str, object]:
             return {"dtype": "f32", "layout": {"shape": shape, "strides": [*shape[1:], 1], "offset": 0}}
 
-        fill = {"fill": {"kind": "real", "seed": str(seed), "center": 0, "exponent": 0}}
+        # A mean of about 0 would lie within its own bound.
+        fill = {"fill": {"kind": "real", "seed": str(seed), "center": int(op == "layer_norm"), "exponent": 0}}
         tile = {"tile": {"axis": 0, "slices": 3}} if is_tiled else {}
         tensors, params = {"x": tensor(rows, cols) | fill | tile, "y": tensor(rows, cols)}, {}
         if op == "layer_norm":

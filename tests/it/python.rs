@@ -58,7 +58,11 @@ fn run_exported(project: &Project, finding: &Value) -> i32 {
     project.write("repro.py", &script);
     let ran: Ran =
         Command::new(python()).args(["-B", "repro.py"]).current_dir(project.path("")).output().unwrap().into();
-    assert!(ran.status == 0 || ran.err.contains("AssertionError"), "{script}\n{}", ran.err);
+    assert!(
+        ran.status == 0 || ran.err.contains("AssertionError") || ran.err.contains("CUDA error"),
+        "{script}\n{}",
+        ran.err
+    );
     ran.status
 }
 
@@ -105,9 +109,17 @@ fn gpu_finds_each_planted_bug() {
     finds_each_planted_bug("cuda");
 }
 
+#[test]
+#[ignore = "needs a GPU and PyTorch"]
+fn gpu_script_shows_a_rejected_launch_that_the_target_ignores() {
+    let project = planted(&["ignores_a_rejection"]);
+    let ran = run(&project, "cuda", "check ignores_a_rejection.toml --set rows=3").exits(1).says("error[launch]");
+    assert_eq!(run_exported(&project, &ran.findings()[0]), 1);
+}
+
 /// From its 33rd case on, a target's small cases run in groups.
 fn groups_hide_nothing_and_invent_nothing(device: &str) {
-    let project = planted(&["reuses_its_output", "late_wrong_value", "late_overrun"]);
+    let project = planted(&["reuses_its_output", "late_wrong_value", "late_overrun", "late_rejection"]);
     let fuzz = |function: &str| {
         run(
             &project,
@@ -118,6 +130,10 @@ fn groups_hide_nothing_and_invent_nothing(device: &str) {
     assert!(fuzz("reuses_its_output").exits(0).target()["cases"]["passed"].as_u64() > Some(350));
     assert_eq!(fuzz("late_wrong_value").exits(1).findings()[0]["kind"], "mismatch");
     assert_eq!(fuzz("late_overrun").exits(1).findings()[0]["kind"], "out-of-bounds");
+    if device != "cpu" {
+        let finding = &fuzz("late_rejection").exits(1).findings()[0];
+        assert_eq!((&finding["kind"], &finding["dims"]["rows"]), (&"launch".into(), &3.into()));
+    }
 }
 
 #[test]

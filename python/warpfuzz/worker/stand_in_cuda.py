@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .user_code import NOTHING
+
 CUDA, CPU, META = torch.device("cuda", 0), torch.device("cpu"), torch.device("meta")
 # An A100, as a C++ launcher is told.
 PROPERTIES = types.SimpleNamespace(
@@ -85,7 +87,7 @@ class Gpu:
 
     def pretending(self) -> contextlib.AbstractContextManager[None]:
         """For the target's own code. It does nothing on any other device."""
-        return contextlib.nullcontext() if self.is_on or not self.is_installed else self.switched_on()
+        return NOTHING if self.is_on or not self.is_installed else self.switched_on()
 
     @contextlib.contextmanager
     def switched_on(self) -> Iterator[None]:

@@ -31,6 +31,8 @@ def raw(tensor: Tensor) -> bytes:
 
 def joined(tensors: list[Tensor]) -> bytes:
     """The elements of each in turn, in one download."""
+    if len({tensor.dtype for tensor in tensors}) == 1:
+        return raw(torch._C._nn.flatten_dense_tensors(tensors))
     flat = [tensor.contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8) for tensor in tensors]
     return raw(torch.cat(flat)) if flat else b""
 
@@ -53,7 +55,7 @@ def extremes(output: Tensor, axis: int, slices: int) -> list[Tensor]:
     repeats, tail = (output if output.is_floating_point() else as_integers(output)).split_with_sizes(
         [output.shape[axis] - rest, rest], axis
     )
-    repeats = repeats.unflatten(axis, (-1, slices))
+    repeats = torch.unflatten(repeats, axis, (-1, slices))
 
     def least_of(repeats: Tensor, tail: Tensor) -> Tensor:
         least = repeats.amin(axis)
@@ -161,8 +163,12 @@ class GpuMemory:
         self.call(self.library.guard_add(ctypes.byref(Settings(**settings))))
         inputs, words = [], 0 if self.words is None else self.words.data_ptr()
         for spec in specs:
-            storage = torch.empty(spec["offset"] + spec["span"], dtype=DTYPES[spec["dtype"]], device=self.device)
-            inputs.append(laid_out(storage, spec))
+            dtype = DTYPES[spec["dtype"]]
+            if spec["offset"]:
+                storage = torch.empty(spec["offset"] + spec["span"], dtype=dtype, device=self.device)
+                inputs.append(laid_out(storage, spec))
+            else:
+                inputs.append(torch.empty_strided(spec["shape"], spec["strides"], dtype=dtype, device=self.device))
             if spec["span"]:
                 filled = Input(address=inputs[-1].data_ptr(), span=spec["span"], words=words, **spec["fill"])
                 self.call(self.library.guard_fill(ctypes.byref(filled), spec["checked"]))

@@ -100,10 +100,19 @@ class Runner:
                 held += self.tensors.values()
                 outputs += own
         compiled = len(endings) - 1 if self.watch.has_compiled else None
+        was_rejected = self.had_rejection(endings)
         status, damage = self.memory.check(with_inputs=True) if endings else (0, [])
-        if status or damage or self.memory.is_exhausted() or self.memory.has_lapsed():
+        if status or damage or was_rejected or self.memory.is_exhausted() or self.memory.has_lapsed():
             endings, outputs = [], []
         self.channel.send({"group": [status, endings, compiled]}, joined(outputs))
+
+    def had_rejection(self, endings: list[Json]) -> bool:
+        """Whether a launch of this group was rejected. If its case did not look, a later one gets the error."""
+        try:
+            self.memory.flush()
+        except RuntimeError:
+            return True
+        return any("CUDA error" in ended["raised"]["text"] for ended in endings if "raised" in ended)
 
     def check(self, ended: Json, with_inputs: bool) -> None:
         """Adds the damage that is new since the last check."""
@@ -152,8 +161,9 @@ class Runner:
                 "error": describe_error(error, Target.files(target.spec)),
                 "origin": classify(error, again),
             }
-            with contextlib.suppress(RuntimeError):
-                self.memory.flush()
+            if request["do"] == "run":
+                with contextlib.suppress(RuntimeError):
+                    self.memory.flush()
         return ended
 
     def forward_pass(self, scope: Json) -> Callable[[], object]:
@@ -175,7 +185,7 @@ class Runner:
             with listed_in(launches, waits):
                 outputs = target.forward(target.code, scope)
             outputs = [target.conform(y, DTYPES[dtype], scope) for y, (dtype, _) in zip(outputs, case["outputs"])]
-            ended["wrong_shapes"] = self.keep(outputs, case["outputs"])
+            ended["wrong_shapes"] = self.keep(outputs, case["outputs"], is_alone)
             if ended["wrong_shapes"] or not target.spec["backward"]:
                 return
             if is_alone:
@@ -186,11 +196,12 @@ class Runner:
                     self.channel.send({"started": {"backward": True}})
                 with listed_in(launches, waits):
                     outputs += target.backward(outputs, scope)
-                ended["wrong_shapes"] = self.keep(outputs, case["outputs"])
+                ended["wrong_shapes"] = self.keep(outputs, case["outputs"], is_alone)
 
-    def keep(self, outputs: list[Any], specs: list[Any]) -> list[tuple[int, str]]:
+    def keep(self, outputs: list[Any], specs: list[Any], is_alone: bool) -> list[tuple[int, str]]:
         """Returns the outputs that do not fit the op, each with what it is instead."""
-        self.memory.flush()
+        if is_alone:
+            self.memory.flush()
         wrong, any_shape = [], self.target.spec["any_shape"]
         for index, output, (dtype, shape) in zip(self.target.outputs, outputs, specs):
             if not isinstance(output, Tensor):
