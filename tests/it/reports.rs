@@ -89,6 +89,15 @@ fn a_bug_report_has_the_cause_the_versions_and_no_home_path() {
         .says("int main()");
 }
 
+#[test]
+fn a_reproducer_takes_a_slow_kernel_for_its_bug_only_if_that_is_a_hang() {
+    for (kernel, waits) in [("never_ends", "finish(3, true,"), ("write_before_start", "finish(90, false,")] {
+        let project = project(kernel, COPY);
+        project.run("check kernel.toml --device emu --set length=41").exits(1);
+        project.run(&format!("export {} --to cu", project.files("corpus")[0])).exits(0).says(waits);
+    }
+}
+
 /// Builds the reproducer that `export` prints, and runs it if there is a GPU to run it on.
 fn reproducer(project: &Project, export: &str, run: bool) -> Option<Ran> {
     project.write("repro.cu", project.run(&format!("export --to cu {export}")).exits(0).out);

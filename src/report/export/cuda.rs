@@ -36,6 +36,8 @@ const HEADERS: [&str; 14] = [
 ];
 /// Every poison, with each end of the buffers at its guard.
 const ROUNDS: u32 = 6;
+/// The emulator may skip ahead to a fault that a GPU takes this many timeouts to reach.
+const PATIENCE: u64 = 30;
 
 /// Text that cannot leave a `//` comment.
 pub fn comment(text: &str) -> String {
@@ -246,7 +248,9 @@ impl Program<'_> {
     fn checks(&self) -> Result<Vec<String>> {
         let (manifest, failure) = (&self.target.manifest, &self.saved.finding);
         let flaw = self.target.manifest.flaw(&self.saved.case, &self.sizes);
-        let mut lines = vec![format!("finish({}, {});", timeout(&self.plan).as_secs() + 1, flaw.is_some())];
+        let is_a_hang = failure.kind == Kind::Hang;
+        let seconds = (timeout(&self.plan).as_secs() + 1) * if is_a_hang { 1 } else { PATIENCE };
+        let mut lines = vec![format!("finish({seconds}, {is_a_hang}, {});", flaw.is_some())];
         lines.extend(manifest.launcher.iter().map(|_| "check_allocations();".into()));
         let raised = manifest.error_flag.map(|flag| format!("is_raised({})", self.name(flag)));
         if let Some(flaw) = flaw {

@@ -188,11 +188,11 @@ inline void launch(CUfunction kernel, dim3 grid, dim3 block, unsigned shared, bo
     }
 }
 
-// Waits for the kernels, then looks for writes outside the outputs.
-inline void finish(int seconds, bool input_is_invalid) {
+// Waits for the kernels, then looks for writes outside the outputs. A slow kernel confirms only a hang.
+inline void finish(int seconds, bool is_a_hang, bool input_is_invalid) {
     cudaError_t status;
     for (int waited = 0; (status = cudaStreamQuery(0)) == cudaErrorNotReady; ++waited, usleep(1000)) {
-        if (waited > 1000 * seconds) stop(1, "still running after %d s", seconds);
+        if (waited > 1000 * seconds) stop(is_a_hang ? 1 : 2, "still running after %d s", seconds);
     }
     const bool aborted = status == cudaErrorAssert || status == cudaErrorLaunchFailure || status == cudaErrorIllegalInstruction;
     if (status) stop(aborted && input_is_invalid ? 0 : 1, "%s", cudaGetErrorString(status));
