@@ -221,5 +221,11 @@ mod tests {
         let rows = Fill::Rows { origin: vec![10, 20], extent: vec![3, 5], pitch: vec![2, 7], step: 4 };
         assert_eq!(bits(&rows, DType::I32), [0xa, 0x14, 0xa, 0x22]);
         assert_eq!(bits(&Fill::Integers { values: [4, 5, 6].into() }, DType::U8), [0x4, 0x5, 0x6, 0x6]);
+
+        // 2^31 is 2 more than a multiple of 6, and 2^32 + 1 is 5 more.
+        let stored = r#"{"dtype": "u8", "layout": {"shape": [9, 2], "strides": [2, 1], "offset": 0},
+            "fill": {"kind": "ramp", "low": 10, "high": 99, "run": 1}, "tile": {"axis": 0, "slices": 3}}"#;
+        let tiled: crate::model::tensor::Tensor = serde_json::from_str(stored).unwrap();
+        assert_eq!(offsets.map(|offset| tiled.bits(offset)), [10, 11, 12, 15]);
     }
 }
