@@ -119,17 +119,13 @@ impl<'a> Cropper<'a> {
         parts
     }
 
-    /// The same, and a part for this element of an output.
-    pub(super) fn sample_with(&self, element: Option<(usize, u64)>) -> Vec<Part> {
-        let mut parts = self.sample();
-        if let Some((output, flat)) = element {
-            let shape = self.sizes.shape(&self.manifest.schema().tensors[output]);
-            let index = &unravel(flat, &shape)[..shape.len()];
-            if !parts.iter().any(|part| part.covers(output, index)) {
-                parts.extend(self.holding(output, index));
-            }
+    /// Adds a part for this row-major position of an output, unless one of `parts` has it.
+    pub(super) fn cover(&self, parts: &mut Vec<Part>, (output, flat): (usize, u64)) {
+        let shape = self.sizes.shape(&self.manifest.schema().tensors[output]);
+        let index = &unravel(flat, &shape)[..shape.len()];
+        if !parts.iter().any(|part| part.covers(output, index)) {
+            parts.extend(self.holding(output, index));
         }
-        parts
     }
 
     /// A part in which this element of an output can be checked.

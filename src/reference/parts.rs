@@ -10,7 +10,6 @@ use super::{Cropper, Finished, Part, Readback, Totals};
 use crate::model::case::Case;
 use crate::model::error::Result;
 use crate::model::op::{Role, Sizes, TensorDecl};
-use crate::model::tensor::unravel;
 use crate::model::verdict::{Comparison, Effort};
 use crate::search::given::case_at;
 use crate::search::space::{Space, Walk};
@@ -106,15 +105,12 @@ impl Separable {
         let outputs: Vec<usize> = run.outputs().map(|(index, ..)| index).collect();
         let cropper =
             Cropper::new(run.manifest, run.case, &run.plan.sizes, outputs.clone(), Effort::Quick).along(&cuts);
-        let mut parts = if cuts.is_empty() { return Ok(()) } else { cropper.sample_with(run.extent.lead()) };
+        let mut parts = if cuts.is_empty() { return Ok(()) } else { cropper.sample() };
+        run.extent.lead().into_iter().for_each(|lead| cropper.cover(&mut parts, lead));
         for output in outputs {
-            let (known, shape) =
-                (device.known(output).unwrap_or_default(), &run.plan.buffers[output].tensor.layout.shape);
+            let known = device.known(output).unwrap_or_default();
             for stretch in known.iter().step_by(known.len().div_ceil(KNOWN_PARTS).max(1)) {
-                let index = &unravel(stretch.end - 1, shape)[..shape.len()];
-                if !parts.iter().any(|part| part.covers(output, index)) {
-                    parts.extend(cropper.holding(output, index));
-                }
+                cropper.cover(&mut parts, (output, stretch.end - 1));
             }
         }
         let mut totals = Totals::default();

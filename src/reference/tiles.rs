@@ -24,7 +24,7 @@ pub fn compare_by_tiles(
     run: &Finished,
     device: &mut dyn Readback,
 ) -> Result<Comparison> {
-    let Some(tiling) = run.manifest.tiling(run.case).filter(|_| reference.knows_values(run)) else {
+    let Some(tiling) = reference.knows_values(run).then(|| run.manifest.tiling(run.case)).flatten() else {
         return reference.compare(run, device);
     };
     let mut folded = Folded { device, run, tiling: &tiling, side: 0, outputs: BTreeMap::new() };
@@ -68,14 +68,14 @@ struct Folded<'a, 'd> {
     outputs: BTreeMap<usize, Option<Extremes>>,
 }
 
-impl Folded<'_, '_> {
+impl<'a> Folded<'a, '_> {
     fn compare(&mut self, reference: &mut dyn Reference) -> Result<Outcome> {
         let (whole, Tiling { case, sizes, work, .. }) = (self.run.plan, self.tiling);
         let mut plan = Plan { buffers: whole.buffers.clone(), work: *work, sizes: sizes.clone(), ..Plan::default() };
         for buffer in &mut plan.buffers {
             case.tensors.get(&buffer.name).inspect(|own| buffer.tensor.layout.clone_from(&own.layout));
         }
-        let mut least_checked = Checked::default();
+        let mut of_tile = Checked::default();
         for side in SIDES {
             self.side = side;
             let Comparison { checked, failures } =
@@ -88,14 +88,14 @@ impl Folded<'_, '_> {
             if checked.elements != due || due == 0 {
                 return Ok(Outcome::Unchecked);
             }
-            least_checked = checked;
+            of_tile = checked;
             if self.varying().next().is_none() {
                 break;
             }
         }
         // Two indices may both be right, and one between them wrong.
         let has_choices = self.varying().any(|output| !plan.buffers[output].tensor.dtype.is_float());
-        Ok(if has_choices { Outcome::Unchecked } else { Outcome::Right(least_checked) })
+        Ok(if has_choices { Outcome::Unchecked } else { Outcome::Right(of_tile) })
     }
 
     fn count(&self, elements: impl Fn(usize) -> u64) -> u64 {
@@ -109,36 +109,29 @@ impl Folded<'_, '_> {
     }
 
     /// Over all of an output, if it has the dim and the device has it.
-    fn fold_of(&self, output: usize) -> Option<Fold<'_>> {
+    fn fold_of(&self, output: usize) -> Option<Fold<'a>> {
         let axis = self.run.manifest.schema().tensors[output].axis_of(self.tiling.dim)?;
         let tensor = &self.run.plan.buffers[output].tensor;
         let fold = Fold { tensor, axis, slices: self.tiling.slices, length: tensor.layout.shape[axis] };
         self.device.known(output).is_none().then_some(fold)
     }
 
-    fn fold(&mut self, output: usize, length: u64) -> Result<Option<Extremes>> {
-        let tensor = &self.run.plan.buffers[output].tensor;
-        let Some(Fold { axis, slices, length: whole, .. }) = self.fold_of(output) else { return Ok(None) };
-        self.device.extremes(output, Fold { tensor, axis, slices, length: length.min(whole) })
-    }
-
     /// Finds the first repeat that has the tile's wrong value, by folding ever shorter fronts of the output.
     fn locate(&mut self, wrong: &WrongElement, tile: &Plan) -> Result<Option<(usize, u64)>> {
         let Some(output) = tile.buffers.iter().position(|buffer| buffer.name == wrong.output) else { return Ok(None) };
-        let Some(Fold { axis, slices, length, .. }) = self.fold_of(output) else { return Ok(None) };
+        let Some(whole @ Fold { axis, slices, length, .. }) = self.fold_of(output) else { return Ok(None) };
         let (tensor, side) = (&tile.buffers[output].tensor, self.side);
         let bits = |extremes: &Extremes| tensor.dtype.load(&extremes[side], wrong.flat as usize);
         let value = self.outputs.get(&output).and_then(Option::as_ref).map(bits);
         let (mut without, mut with) = (0, length.div_ceil(slices));
         while with - without > 1 {
             let middle = without.midpoint(with);
-            *if self.fold(output, middle * slices)?.as_ref().map(bits) == value { &mut with } else { &mut without } =
-                middle;
+            let front = self.device.extremes(output, Fold { length: middle * slices, ..whole })?;
+            if front.as_ref().map(bits) == value { with = middle } else { without = middle }
         }
-        let (mut index, shape) =
-            (unravel(wrong.flat, &tensor.layout.shape), &self.run.plan.buffers[output].tensor.layout.shape);
+        let mut index = unravel(wrong.flat, &tensor.layout.shape);
         index[axis] = (index[axis] + without * slices).min(length - 1);
-        Ok(Some((output, index.iter().zip(shape).fold(0, |flat, (i, n)| flat * n + i))))
+        Ok(Some((output, whole.tensor.layout.flat_of(&index))))
     }
 }
 
@@ -149,8 +142,8 @@ impl Readback for Folded<'_, '_> {
 
     fn stream(&mut self, buffer: usize, windows: &[Range<u64>], visit: &mut dyn FnMut(Chunk) -> bool) -> Result<()> {
         if !self.outputs.contains_key(&buffer) {
-            let extremes = self.fold(buffer, u64::MAX)?;
-            self.outputs.insert(buffer, extremes);
+            let extremes = self.fold_of(buffer).map(|fold| self.device.extremes(buffer, fold)).transpose()?;
+            self.outputs.insert(buffer, extremes.flatten());
         }
         let size = self.run.plan.buffers[buffer].tensor.dtype.size();
         windows.iter().all(|window| {

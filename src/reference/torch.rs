@@ -65,10 +65,9 @@ impl Reference for TorchReference {
         if totals.total == 0 && as_run.is_none() || there.is_empty() {
             return Ok(totals.into());
         }
-        let (mut parts, mut unanswered) = (
-            Cropper::new(run.manifest, run.case, &run.plan.sizes, there, run.effort).sample_with(run.extent.lead()),
-            None,
-        );
+        let cropper = Cropper::new(run.manifest, run.case, &run.plan.sizes, there, run.effort);
+        let (mut parts, mut unanswered) = (cropper.sample(), None);
+        run.extent.lead().into_iter().for_each(|lead| cropper.cover(&mut parts, lead));
         parts.retain(|_| as_run.is_none() || totals.total <= any_shape::MAX_ELEMENTS);
         parts.iter_mut().for_each(|part| any_shape::widen(part, run));
         for part in &parts {

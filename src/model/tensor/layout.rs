@@ -105,8 +105,12 @@ impl Layout {
 
     /// The row-major position of the element stored at `offset`.
     pub fn flat_at(&self, offset: u64) -> Option<u64> {
-        let index = self.index_at(offset)?;
-        Some(index.iter().zip(&self.shape).fold(0, |flat, (i, n)| flat * n + i))
+        self.index_at(offset).map(|index| self.flat_of(&index))
+    }
+
+    /// The row-major position of an index.
+    pub fn flat_of(&self, index: &[u64]) -> u64 {
+        index.iter().zip(&self.shape).fold(0, |flat, (i, n)| flat * n + i)
     }
 
     /// The emulator asks this of every element in a page, so it allocates nothing.

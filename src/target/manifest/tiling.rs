@@ -22,9 +22,10 @@ pub struct Tiling {
 impl Manifest {
     /// `None` unless all the inputs repeat alike along one dim, and an output has that dim.
     pub fn tiling(&self, case: &Case) -> Option<Tiling> {
-        let (schema, mut vars) = (self.schema(), self.vars_of(case));
+        let schema = self.schema();
         let (first, tile) = schema.operands().find_map(|decl| Some((decl, case.tensors[&decl.name].tile?)))?;
         let (dim, slices) = (first.shape[tile.axis].bare_slot().filter(|&slot| slot < case.dims.len())?, tile.slices);
+        let mut vars = self.vars_of(case);
         let outputs = || schema.operands().filter(|decl| decl.role == Role::Output);
         let has_fixed_shapes = outputs().all(|decl| !decl.any_shape && decl.rows_used.is_none());
         let shows = outputs().any(|decl| decl.axis_of(dim).is_some());
