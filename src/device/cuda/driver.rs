@@ -305,23 +305,27 @@ impl Pinned {
         Self { memory: null_mut(), capacity: 0, len: 0, pending: false }
     }
 
-    /// Starts a download, which [`Self::finish`] waits for.
-    pub fn fetch(&mut self, address: u64, len: usize) -> Cuda {
+    /// Drops the last download, and makes room for one of `len` bytes. That may wait for the device.
+    pub fn reserve(&mut self, len: usize) -> Cuda {
         self.finish()?;
         self.len = 0;
-        // SAFETY: `finish` has ended every copy into the old memory, and `&mut self` every borrow of it.
-        // The new copy stays within the capacity.
-        unsafe {
-            if len > self.capacity {
-                let larger = get(null_mut(), |memory| sys::cuMemHostAlloc(memory, len.next_power_of_two(), 0))?;
-                let old = std::mem::replace(&mut self.memory, larger.cast());
-                self.capacity = len.next_power_of_two();
-                if !old.is_null() {
-                    ok(sys::cuMemFreeHost(old.cast()))?;
-                }
-            }
-            ok(sys::cuMemcpyDtoHAsync_v2(self.memory.cast(), address, len, null_mut()))?;
+        if len <= self.capacity {
+            return Ok(());
         }
+        // SAFETY: `finish` has ended every copy into the old memory, and `&mut self` every borrow of it.
+        unsafe {
+            let larger = get(null_mut(), |memory| sys::cuMemHostAlloc(memory, len.next_power_of_two(), 0))?;
+            let old = std::mem::replace(&mut self.memory, larger.cast());
+            self.capacity = len.next_power_of_two();
+            if old.is_null() { Ok(()) } else { ok(sys::cuMemFreeHost(old.cast())) }
+        }
+    }
+
+    /// Starts a download, which [`Self::finish`] waits for.
+    pub fn fetch(&mut self, address: u64, len: usize) -> Cuda {
+        self.reserve(len)?;
+        // SAFETY: the copy stays within the capacity, and `&mut self` has ended every borrow of the memory.
+        ok(unsafe { sys::cuMemcpyDtoHAsync_v2(self.memory.cast(), address, len, null_mut()) })?;
         (self.len, self.pending) = (len, true);
         Ok(())
     }

@@ -242,7 +242,7 @@ impl Device for Gpu {
     }
 
     fn group_buffers(&self) -> Option<usize> {
-        Some(group::MAX_BUFFERS)
+        Some(group::BUFFERS_AT_ONCE)
     }
 
     fn run_group(&mut self, target: &Arc<Target>, plans: &[&Plan], guards: Guards) -> Result<Group> {

@@ -17,6 +17,10 @@ pub struct Walk<'a> {
     /// The limit on bytes may be met by [`Space::leanest`] layouts.
     pub lean: bool,
     broken: Option<Error>,
+    /// Values that the variable being moved cannot take alone. A bisection rounds many of its steps to the same ones.
+    refused: Vec<i64>,
+    /// Whether moving another variable too might have made one of its steps valid.
+    has_partner: bool,
 }
 
 /// What a walk needs to know of the constraints.
@@ -68,7 +72,8 @@ impl<'a> Walk<'a> {
 
     /// A walk from the valid point `vars`, with no limits.
     pub fn from(space: &'a Space, dtype: DType, vars: Vec<i64>) -> Self {
-        Self { space, dtype, vars, max_bytes: u64::MAX, max_work: u64::MAX, lean: false, broken: None }
+        let (lean, broken, refused, has_partner) = Default::default();
+        Self { space, dtype, vars, max_bytes: u64::MAX, max_work: u64::MAX, lean, broken, refused, has_partner }
     }
 
     /// The variables, unless a formula failed on the way.
@@ -99,6 +104,9 @@ impl<'a> Walk<'a> {
         match measured.and_then(|sizes| Ok((self.bytes(&vars, &sizes), schema.work(&sizes).map_err(Invalid::Broken)?)))
         {
             Ok((bytes, work)) if bytes <= self.max_bytes && work <= self.max_work => {
+                if changes.len() > 1 {
+                    self.refused.clear();
+                }
                 self.vars = vars;
                 Standing::Fine
             }
@@ -119,12 +127,18 @@ impl<'a> Walk<'a> {
             Standing::TooLarge => return false,
             Standing::Invalid(menders) => menders,
         };
+        self.has_partner |= menders & !(1 << var) != 0;
         let (current, rules) = (self.vars[var], &self.space.rules);
-        let is_worth_trying =
-            |&value: &i64| value.abs_diff(wanted) < current.abs_diff(wanted) && !rules.refuse(var, value);
-        let near = roundings(wanted, &rules.moduli, is_worth_trying);
-        if near.into_iter().any(|value| self.take(&[(var, value)]) == Standing::Fine) {
-            return true;
+        let is_worth_trying = |&value: &i64| {
+            value.abs_diff(wanted) < current.abs_diff(wanted)
+                && !rules.refuse(var, value)
+                && !self.refused.contains(&value)
+        };
+        for value in roundings(wanted, &rules.moduli, is_worth_trying) {
+            if self.take(&[(var, value)]) == Standing::Fine {
+                return true;
+            }
+            self.refused.push(value);
         }
         let partners = (0..self.vars.len()).filter(|&other| with_partner && other != var && menders >> other & 1 == 1);
         partners.into_iter().any(|other| {
@@ -139,8 +153,11 @@ impl<'a> Walk<'a> {
     pub fn move_to(&mut self, var: usize, wanted: i64) {
         let declared = &self.space.schema().vars[var];
         let (start, wanted) = (self.vars[var], wanted.clamp(declared.min, declared.max));
+        self.refused.clear();
+        self.has_partner = false;
         for with_partner in [false, true] {
-            if self.vars[var] != start || start == wanted || self.take_near(var, wanted, with_partner) {
+            let is_over = self.vars[var] != start || start == wanted || with_partner && !self.has_partner;
+            if is_over || self.take_near(var, wanted, with_partner) {
                 return;
             }
             let (mut reached, mut refused) = (start, wanted);
