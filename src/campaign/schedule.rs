@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,8 @@ const BATCH_AFTER: u64 = 32;
 const MAX_BATCH: u64 = 1 << 14;
 /// The most time that a batch is meant to take.
 const BATCH_TIME: Duration = Duration::from_millis(200);
+/// How many cases are drawn for a target in search of its first past 2^31 elements.
+const HUGE_DRAWS: u32 = 16;
 
 /// Which scales a job runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,6 +93,16 @@ impl fmt::Display for Shard {
     }
 }
 
+/// How a target's small cases run. It moves down this list as its batches fail.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Batching {
+    #[default]
+    Guarded,
+    /// With slack in place of unmapped guards, so that a near miss does not fault.
+    Cushioned,
+    Never,
+}
+
 #[derive(Clone, Default)]
 struct Account {
     issued: u64,
@@ -100,11 +112,12 @@ struct Account {
     spent: [[Duration; 5]; 3],
     /// By scale.
     done: [u64; 5],
-    /// Its cases run one at a time.
-    unbatched: bool,
+    batching: Batching,
     /// Some case of it was checked, at least in part.
     checked: bool,
     closed: bool,
+    /// How many more of its huge cases run only if they pass 2^31 elements.
+    huge_draws: u32,
 }
 
 impl Account {
@@ -120,6 +133,8 @@ pub struct Ticket {
     lane: Lane,
     /// `None` when cases are counted, for they must then not depend on timing.
     pub scale: Option<Scale>,
+    /// Its case is to run only if it passes 2^31 elements.
+    pub must_be_huge: bool,
 }
 
 impl Ticket {
@@ -143,6 +158,8 @@ pub struct Schedule {
     usual: [Duration; 5],
     /// Until this much is spent, only small cases run.
     small_until: Duration,
+    /// When the time is over, however little of it has been charged.
+    pub deadline: Option<Instant>,
 }
 
 impl Schedule {
@@ -156,12 +173,30 @@ impl Schedule {
             overhead: Duration::ZERO,
             usual: Default::default(),
             small_until: Duration::ZERO,
+            deadline: None,
         }
     }
 
     /// For a search of a few seconds, all of which one large case could take.
     pub fn run_small_cases_first(&mut self) {
         self.small_until = self.time.unwrap_or_default() / 2;
+    }
+
+    /// Each target gets a case past 2^31 elements, at the latest once half of the time is spent.
+    pub fn insist_on_huge_cases(&mut self) {
+        self.accounts.iter_mut().for_each(|account| account.huge_draws = HUGE_DRAWS);
+    }
+
+    /// One that was skipped may be followed by a few others.
+    pub fn count_huge_case(&mut self, target: usize, verdict: &Verdict) {
+        let draws = &mut self.accounts[target].huge_draws;
+        *draws = if matches!(verdict, Verdict::Skip(_) | Verdict::Refused(_)) { *draws / 2 } else { 0 };
+    }
+
+    fn lacking_a_huge_case(&self, lane: Lane) -> Option<usize> {
+        let is_late = self.time.is_some_and(|time| self.spent >= time / 2) && lane != Lane::Small;
+        let lacks = |account: &Account| account.huge_draws > 0 && account.checked && !account.closed;
+        is_late.then(|| self.accounts.iter().position(lacks)).flatten()
     }
 
     /// A target that has had under half as many cases as most. It gets tiny ones, up to twice the usual time.
@@ -187,9 +222,10 @@ impl Schedule {
                 && (in_time || account.is_starting())
         };
         let open = self.accounts.iter().enumerate().filter(|(_, account)| is_open(account));
+        let lacking = self.lacking_a_huge_case(lane).filter(|_| in_time);
         let lagging = self.lagging(lane).filter(|_| in_time);
         let least_time = || open.min_by_key(|(_, account)| (account.total[lane as usize], account.issued));
-        let target = lagging.or_else(|| Some(least_time()?.0))?;
+        let target = lacking.or(lagging).or_else(|| Some(least_time()?.0))?;
         let account = &mut self.accounts[target];
         // Part of a case's cost counts in advance. Else one huge case would take all of a short
         // campaign's time for a target, before the small ones had any.
@@ -198,15 +234,15 @@ impl Schedule {
         let scales = (0..shares.len()).filter(|&scale| shares[scale] > 0.0);
         let is_early = self.spent < self.small_until && lane != Lane::Large;
         let scales = scales.filter(|&scale| !is_early || matches!(Scale::ALL[scale], Scale::Tiny | Scale::Small));
-        let behind =
-            if account.is_starting() || lagging.is_some() { 0 } else { scales.min_by_key(|&scale| due(scale))? };
+        let scale = self.cases.is_none().then_some(match lacking {
+            Some(_) => Scale::Huge,
+            None if account.is_starting() || lagging.is_some() => Scale::Tiny,
+            None => Scale::ALL[scales.min_by_key(|&scale| due(scale))?],
+        });
+        let must_be_huge = scale == Some(Scale::Huge) && account.huge_draws > 0;
+        account.huge_draws -= u32::from(must_be_huge);
         account.issued += 1;
-        Some(Ticket {
-            target,
-            lane,
-            index: self.shard.index(account.issued - 1),
-            scale: self.cases.is_none().then_some(Scale::ALL[behind]),
-        })
+        Some(Ticket { target, lane, index: self.shard.index(account.issued - 1), scale, must_be_huge })
     }
 
     /// The ticket that was just issued, and as many more of its kind as suit one batch.
@@ -221,14 +257,14 @@ impl Schedule {
             let left = cases.saturating_sub(self.shard.index(account.issued)).div_ceil(self.shard.count.into());
             count = count.min(1 + left / jobs as u64);
         }
-        let more = if account.unbatched || done < BATCH_AFTER { 0 } else { count.saturating_sub(1) };
+        let more = if account.batching == Batching::Never || done < BATCH_AFTER { 0 } else { count.saturating_sub(1) };
         account.issued += more;
         let later = (account.issued - more..account.issued).map(|nth| Ticket { index: self.shard.index(nth), ..first });
         [first].into_iter().chain(later).collect()
     }
 
-    pub fn end_batches(&mut self, target: usize) {
-        self.accounts[target].unbatched = true;
+    pub fn batching(&mut self, target: usize) -> &mut Batching {
+        &mut self.accounts[target].batching
     }
 
     /// Counts a case as done.
@@ -258,7 +294,7 @@ impl Schedule {
     }
 
     pub fn is_overdue(&self) -> bool {
-        self.time.is_some_and(|time| self.spent >= time)
+        self.time.is_some_and(|time| self.spent >= time) || self.deadline.is_some_and(|end| Instant::now() >= end)
     }
 
     pub fn close(&mut self, target: usize) {
@@ -321,6 +357,28 @@ mod tests {
         assert_eq!(schedule.progress(), 0.2);
         schedule.charge_overhead(Duration::from_secs(600));
         assert_eq!(schedule.progress(), 0.5);
+        assert!(!schedule.is_overdue());
+        schedule.deadline = Some(Instant::now());
+        assert!(schedule.is_overdue());
+    }
+
+    #[test]
+    fn a_target_whose_time_went_on_one_case_still_gets_a_huge_one() {
+        let mut schedule = Schedule::new(30, Shard::default(), None, Some(Duration::from_secs(30)));
+        schedule.insist_on_huge_cases();
+        let (mut draws, passed): ([u32; 30], Answer) = ([0; 30], Verdict::Pass(Default::default()).into());
+        while let Some(ticket @ Ticket { target, must_be_huge, .. }) = schedule.next(Lane::All) {
+            draws[target] += u32::from(must_be_huge);
+            // The first target's cases pass 2^31 at the third draw, and the second's never do.
+            if must_be_huge && draws[target] < [3, u32::MAX].get(target).copied().unwrap_or(1) {
+                continue;
+            } else if must_be_huge {
+                schedule.count_huge_case(target, &passed.verdict);
+            }
+            let milliseconds = if (target, ticket.index) == (2, 0) { 5000 } else { 1 + 200 * u64::from(must_be_huge) };
+            schedule.charge(ticket, Duration::from_millis(milliseconds), &passed);
+        }
+        assert_eq!(draws[..4], [3, HUGE_DRAWS, 1, 1]);
     }
 
     #[test]

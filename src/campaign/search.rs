@@ -95,6 +95,9 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
     if targets.iter().all(|target| target.learnt().is_some()) {
         schedule.run_small_cases_first();
     }
+    if backend.is_gpu() && settings.cases.is_none() {
+        schedule.insist_on_huge_cases();
+    }
     let summary = Summary { is_search: true, ..Summary::new(targets) };
     let count = targets.len();
     let state = Mutex::new(State {
@@ -121,8 +124,10 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
             campaign.report(index, error);
         }
     }
-    if settings.time.is_some_and(|time| time >= PUNCTUAL_FROM) {
-        lock(&campaign.state).schedule.charge_overhead(start.elapsed() * settings.jobs as u32);
+    if let Some(time) = settings.time.filter(|time| *time >= PUNCTUAL_FROM) {
+        let schedule = &mut lock(&campaign.state).schedule;
+        schedule.charge_overhead(start.elapsed() * settings.jobs as u32);
+        schedule.deadline = start.checked_add(time.max(start.elapsed() + time / 2));
     }
     let over = &AtomicBool::new(false);
     std::thread::scope(|scope| {
@@ -242,6 +247,10 @@ impl Campaign<'_> {
     fn try_case(&self, oracle: &mut Oracle, ticket: Ticket, series: &Series, space: &Space) -> Result<()> {
         let (start, target, backend) = (Instant::now(), &self.targets[ticket.target], oracle.backend);
         let case = series.case(space, ticket.index)?;
+        let tags = Tags::of(target, &case);
+        if ticket.must_be_huge && !tags.is_huge() {
+            return Ok(());
+        }
         let faults = lock(&self.state).faults[ticket.target];
         oracle.compiled_beside = Duration::ZERO;
         let guards = if faults == 0 { Guards::Unmapped } else { Guards::Sink };
@@ -255,7 +264,7 @@ impl Campaign<'_> {
         lock(&self.compilations[ticket.target]).add(target, Some(&case), start.elapsed(), answer.compile_time);
         // Compiling is not searching.
         let start = start + answer.compile_time + oracle.compiled_beside;
-        self.record(oracle, (ticket, start), guards, Tags::of(target, &case), answer, || Ok(case))?;
+        self.record(oracle, (ticket, start), guards, tags, answer, || Ok(case))?;
         if faults >= MAX_FAULTS {
             return Err(Error::harness(format!(
                 "its search ended early, after {MAX_FAULTS} faults, of which a timeout counts as four"
@@ -279,6 +288,9 @@ impl Campaign<'_> {
         state.schedule.charge(ticket, start.elapsed(), &answer);
         state.summary.targets[ticket.target].count_tags(tags, &answer.verdict, oracle.backend.guards(guards));
         state.faults[ticket.target] += answer.faults;
+        if tags.is_huge() {
+            state.schedule.count_huge_case(ticket.target, &answer.verdict);
+        }
         let new_kernels = state.add_kernels(ticket, &answer, tags.is_huge());
         if state.add_coverage(ticket, &answer) || !new_kernels.is_empty() {
             let case = case()?;

@@ -51,6 +51,23 @@ fn what_the_sink_misses_is_shrunk_within_ten_faults() {
 }
 
 #[test]
+fn a_huge_overrun_is_shrunk_on_the_emulator_unless_that_misses_what_the_gpu_sees() {
+    fn past(case: &Case, elements: i64) -> Shows {
+        if case.dims["rows"] * case.dims["cols"] > elements { Shows::Overrun } else { Shows::Nothing }
+    }
+    let shrunk = |script| {
+        let (summary, log) = campaign(30, script);
+        let found = log.iter().position(|(_, shows)| *shows == Shows::Overrun).unwrap();
+        let with_sink = log[found..].iter().filter(|(on, _)| *on == On::Gpu(Sink)).count();
+        (summary.targets[0].findings[0].saved.case.dims.values().product::<i64>(), with_sink)
+    };
+    let (size, few) = shrunk(|_, case| past(case, 30_000_000));
+    let (least, many) = shrunk(|on, case| past(case, if on == On::Emulator { 40_000_000 } else { 30_000_000 }));
+    assert_eq!([size, least], [30_000_001; 2]);
+    assert!(few + 20 < many, "{few} {many}");
+}
+
+#[test]
 fn the_emulator_screens_a_target_that_faults_despite_the_sink() {
     let (summary, log) = campaign(300, |on, case| match on {
         _ if !is_wide(case) => Shows::Nothing,

@@ -24,6 +24,8 @@ const TIME_PER_LISTED: Duration = Duration::from_micros(3);
 const MAX_FAULTS: u32 = 10;
 /// Runs on a GPU to confirm a failure, and to see how often the shrunk case fails.
 const RUNS: u32 = 5;
+/// With more elements than this in a buffer, a probe takes far longer on a GPU than a sample of it on the emulator.
+const COSTLY_ELEMENTS: u64 = 1 << 24;
 
 /// A failure to start from.
 pub struct RawFailure {
@@ -97,6 +99,8 @@ pub struct Triage<'a, 'b> {
     faults: u32,
     /// The share of the usual times that it may take.
     share: f64,
+    /// The costly probes that have passed on the emulator and were kept from the GPU. `None` if none may be.
+    spared: Option<Vec<Case>>,
 }
 
 impl<'a, 'b> Triage<'a, 'b> {
@@ -113,6 +117,7 @@ impl<'a, 'b> Triage<'a, 'b> {
             effort: Effort::Quick,
             faults: 0,
             share: 1.0,
+            spared: Some(Vec::new()),
         }
     }
 
@@ -193,7 +198,10 @@ impl<'a, 'b> Triage<'a, 'b> {
         case: &Case,
         symptom: &Failure,
     ) -> Result<std::result::Result<Saved, Box<Saved>>> {
-        let (small, last_seen, explanation) = self.shrink(probe_on, case.clone(), symptom.clone());
+        let (mut small, mut last_seen, mut explanation) = self.shrink(probe_on, case.clone(), symptom.clone());
+        if self.has_missed_a_failure(&small, &last_seen)? {
+            (small, last_seen, explanation) = self.shrink(probe_on, small, last_seen);
+        }
         let unconfirmed = self.saved(small, last_seen, explanation, [1, 1]);
         if self.oracle.backend.is_interrupted() {
             return Ok(Ok(unconfirmed));
@@ -209,6 +217,17 @@ impl<'a, 'b> Triage<'a, 'b> {
             }
         }
         Ok(Err(Box::new(unconfirmed)))
+    }
+
+    /// Runs the spared probe that is nearest in size to the shrunk case, as the explanation rests on that. No later one is spared.
+    fn has_missed_a_failure(&mut self, small: &Case, symptom: &Failure) -> Result<bool> {
+        let (size, spared) = (|case: &Case| self.target.largest_buffer(case), self.spared.take().unwrap_or_default());
+        let own = size(small);
+        let Some(nearest) = spared.iter().min_by_key(|case| (size(case) >= own, size(case).abs_diff(own))) else {
+            return Ok(false);
+        };
+        let verdict = self.check(nearest, Guards::Sink)?.verdict;
+        Ok(self.pick(&verdict, symptom).is_some())
     }
 
     fn only_emulated(&mut self, mut saved: Saved) -> Saved {
@@ -280,6 +299,12 @@ impl<'a, 'b> Triage<'a, 'b> {
         let (foreseen, guards) = match probe_on {
             ProbeOn::Emulator => return emulated,
             ProbeOn::EmulatorThenGpu => {
+                if let (Some(Verdict::Pass(_)), Some(spared)) = (&emulated, &mut self.spared)
+                    && self.target.largest_buffer(case) > COSTLY_ELEMENTS
+                {
+                    spared.push(case.clone());
+                    return emulated;
+                }
                 (emulated.filter(|verdict| self.pick(verdict, symptom).is_some()), Guards::Sink)
             }
             ProbeOn::Device(guards) => (None, guards),

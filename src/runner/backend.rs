@@ -206,11 +206,9 @@ impl Backend {
         Ok(())
     }
 
-    /// Lets other processes have a GPU that takes one at a time.
+    /// Between two searches, the user's own code may need the GPU.
     pub fn vacate(&self) {
-        if self.info.is_exclusive {
-            self.runners.lease().refresh();
-        }
+        self.runners.lease().vacate();
     }
 
     pub fn is_gpu(&self) -> bool {

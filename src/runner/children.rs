@@ -176,6 +176,10 @@ impl Runner for Children {
         !self.torch.is_spent()
     }
 
+    fn vacate(&mut self) {
+        self.torch.release();
+    }
+
     fn refresh(&mut self) {
         // The emulator keeps nothing from case to case.
         if self.is_gpu {

@@ -65,6 +65,11 @@ pub trait Runner: Send {
         false
     }
 
+    /// Lets other processes have the GPU, or as much of it as a warm process can do without.
+    fn vacate(&mut self) {
+        self.refresh();
+    }
+
     /// The next case gets a process that has run nothing.
     fn refresh(&mut self);
 }

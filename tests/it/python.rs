@@ -148,6 +148,34 @@ fn gpu_groups_hide_nothing_and_invent_nothing() {
     groups_hide_nothing_and_invent_nothing("cuda");
 }
 
+const FAULTS_AT_ONE_SIZE: &str = r#"
+import os, pathlib, traceback, triton, triton.language as tl
+
+@triton.jit(do_not_specialize=["at"])
+def poke(x, at):
+    tl.store(x + at, 1.0)
+
+def softmax(x):
+    if any(frame.f_code.co_name == "group" for frame, _ in traceback.walk_stack(None)):
+        pathlib.Path(f"in_groups/{os.getpid()}").touch()
+    y = x.softmax(1)
+    if len(x) == 7:
+        poke[(1,)](y, y.numel() + 1024)
+    return y
+"#;
+
+#[test]
+#[ignore = "needs a GPU, PyTorch and Triton"]
+fn gpu_groups_go_on_after_one_has_faulted() {
+    let project = Project::new();
+    project.write("ops.py", FAULTS_AT_ONE_SIZE).write("in_groups/none", "");
+    project.write("m.toml", "op = 'softmax'\npython = 'ops.py:softmax'\nrequire = ['rows <= 64', 'cols <= 64']");
+    let target = run(&project, "cuda", "fuzz m.toml --cases 1500 --seed 1 --gpu-only --no-shrink").exits(1).target();
+    assert!(target["findings"].as_array().unwrap().iter().all(|finding| finding["dims"]["rows"] == 7), "{target:#}");
+    let [passed, failed] = ["passed", "failed"].map(|count| target["cases"][count].as_u64().unwrap());
+    assert!(passed > 1300 && failed > 10 && project.files("in_groups").len() > 2, "{target:#}");
+}
+
 const JUDGED: &str = r#"
 import itertools, os, pathlib, time, torch
 CALLS, WIDTHS = itertools.count(), set()

@@ -27,6 +27,12 @@ def damage():
     return list(found) if guard.guard_damage(found) else None
 
 
+def free_bytes():
+    free = word()
+    assert ctypes.CDLL("libcuda.so.1").cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(word())) == 0
+    return free.value
+
+
 # A program starts no heap, and may hold more buffers than a case may. Only those that an op touches are checked.
 held = [guard.guard_allocate(word(100), 0, word(0)) for _ in range(300)]
 found = (word * 3)()
@@ -60,4 +66,8 @@ for name, (width, choices) in SETUPS.items():
                 ctypes.memset(address - 100_000, 1, 1)
                 assert damage()
             guard.guard_free(word(address), word(size), 0, word(0))
+    # What stays are the heads of the slots, and the sinks.
+    before = free_bytes()
+    assert guard.guard_release() == 0
+    assert free_bytes() > before or width == 0 or "only_slack" in choices
     print(name)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 import warpfuzz
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 
 def finding(*args, **options):
@@ -179,6 +180,45 @@ def test_with_no_reference_layouts_are_compared_and_a_crash_is_found():
     assert warpfuzz.check(lambda x: x + 1, None, (torch.randn(3, 4),)).passed > 25
     assert finding(ignores_strides, None, (torch.randn(3, 4),)).kind == "mismatch"
     assert finding(lambda x: os.kill(os.getpid(), signal.SIGSEGV), None, (torch.randn(3),), cases=2).kind == "crash"
+
+
+EARLIER = []
+
+
+class Refuses(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        if len(gradient) % 2:
+            raise ValueError("odd")
+        return gradient
+
+
+def sees_no_earlier_case(x):
+    if not all(storage.expired() for storage in EARLIER):
+        os.abort()
+    saved = x + 1
+    EARLIER.append(StorageWeakRef(saved.untyped_storage()))
+    return saved.sin() + Refuses.apply(x)
+
+
+def test_a_backward_pass_that_raises_leaves_no_tensors_to_the_next_case():
+    x = torch.randn(4, requires_grad=True)
+    report = warpfuzz.check(sees_no_earlier_case, lambda x: (x + 1).sin() + x, (x,), cases=25, refuses="odd")
+    assert report.skipped > 3 and report.passed > 3
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_check_returns_the_memory_of_its_large_cases_to_the_gpu():
+    options = {"device": "cuda", "max_memory": "16GiB", "layouts": "contiguous", "cases": 4}
+    warpfuzz.check(torch.neg, torch.neg, (torch.randn(4),), require="input_0 < 99", **options)
+    before = torch.cuda.mem_get_info()[0]
+    large = warpfuzz.tensor(2**30, dtype=torch.float32)
+    assert warpfuzz.check(torch.neg, torch.neg, (large,), **options).skipped == 0
+    assert before - torch.cuda.mem_get_info()[0] < 2**31
 
 
 def test_a_check_that_only_gets_refusals_is_not_checked():

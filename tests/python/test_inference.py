@@ -1,5 +1,7 @@
 """What `check` learns from an example and a reference."""
 
+import os
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -110,6 +112,28 @@ def test_a_case_that_the_reference_turns_down_never_reaches_the_function():
 
     report = warpfuzz.check(lambda x: x + 1 + (len(x) % 7 == 3), reference, (torch.randn(4),))
     assert report.skipped > 0 and report.passed > 25
+
+
+def test_a_rare_invalid_case_in_a_group_gives_no_finding(tmp_path):
+    counter = tmp_path / "calls"
+    counter.touch()
+
+    def is_invalid(x):
+        return len(x) == 3 and counter.stat().st_size > 300
+
+    def reference(x):
+        if is_invalid(x):
+            raise ValueError("unlucky")
+        return x + 1
+
+    def fn(x):
+        with counter.open("a") as file:
+            file.write("!" if is_invalid(x) else ".")
+        return os.abort() if is_invalid(x) else x + 1
+
+    report = warpfuzz.check(fn, reference, (torch.randn(4),), cases=500, max_memory="1KiB")
+    assert report.skipped > 0 and report.passed > 400
+    assert counter.read_text().count("!") == (len(os.sched_getaffinity(0)) > 1)
 
 
 def test_a_reference_may_name_a_gpu_and_a_wider_type():

@@ -20,6 +20,8 @@ from .user_code import MisuseError, first_line
 MAX_SCREENED_WORK = 1 << 24
 # A reference makes its checks before it computes.
 CHECK_SECONDS = 0.5
+# Screening takes nearly half of a small case's time, so groups go without once this many cases were all valid.
+TRUSTED_AFTER = 200
 
 
 def given_of(target: Target, inputs: list[Tensor]) -> list[Tensor]:
@@ -51,6 +53,15 @@ def refusal(target: Target, inputs: list[Tensor], case: Json) -> str | None:
         if name not in target.any_shape and isinstance(output, Tensor) and list(output.shape) != shape:
             return f"the reference gives `{name}` another shape than its formula does"
     return None
+
+
+def before_run(target: Target, inputs: list[Tensor], case: Json, is_alone: bool) -> str | None:
+    """The `refusal`, unless one is very unlikely. A group's judges still meet it, and its case then runs alone."""
+    if not target.spec["valid_if_cpu"] or not (is_alone or target.has_invalid or target.screened < TRUSTED_AFTER):
+        return None
+    why = refusal(target, inputs, case)
+    target.screened, target.has_invalid = target.screened + 1, target.has_invalid or why is not None
+    return why
 
 
 def zeros_like(tensor: Tensor) -> Tensor:

@@ -190,6 +190,10 @@ class GpuMemory:
             damage.append((address, buffer, size))
         return status, damage
 
+    def release(self) -> None:
+        """Returns the memory of large cases to the GPU."""
+        self.call(self.library.guard_release())
+
     def has_lapsed(self) -> bool:
         """Whether a buffer got no guards."""
         return bool(self.library.guard_has_lapsed())
@@ -250,6 +254,9 @@ class CpuMemory:
             for places in [changed[~is_inside], changed[is_inside] if with_inputs and is_checked else changed[:0]]:
                 damage += [(buffer.data_ptr() + int(at), buffer.data_ptr(), len(buffer)) for at in places[:1]]
         return 0, damage
+
+    def release(self) -> None:
+        self.buffers = []
 
     def has_lapsed(self) -> bool:
         return False

@@ -46,6 +46,7 @@ class Runner:
         # Of the last run.
         self.target: Target
         self.tensors: dict[int, Tensor] = {}
+        self.backward_raised = False
 
     def load(self, request: Json) -> None:
         try:
@@ -125,9 +126,22 @@ class Runner:
         self.target = self.targets[request["target"]]
         return bytearray(self.channel.read(request["bytes"]))
 
+    def forget(self) -> None:
+        """Frees the tensors of the last case."""
+        self.tensors = {}
+        if self.backward_raised:
+            # Autograd's queue holds what is left of a failed pass until another one runs.
+            torch.autograd.backward(torch.ones((), device="cpu", requires_grad=True).neg())
+            self.backward_raised = False
+
+    def release(self, request: Json) -> None:
+        self.forget()
+        self.memory.release()
+        self.channel.send("ready")
+
     def attempt(self, request: Json, case: Json, data: bytearray | None) -> Json:
         """Runs a case, and leaves its memory unchecked. The first of a request brings the data."""
-        self.tensors = {}
+        self.forget()
         ended: Json = {"status": 0, "raised": None, "backward": False, "damage": [], "wrong_shapes": [], "sizes": []}
         target, scope = self.target, None
         self.configurations.begin(case["variant"])
@@ -139,7 +153,7 @@ class Runner:
             self.tensors.update(zip(target.inputs, inputs))
             if GPU.is_installed:
                 self.emulation.begin(self.tensors, case["inputs"])
-            if target.spec["valid_if_cpu"] and (why := screening.refusal(target, inputs, case)):
+            if why := screening.before_run(target, inputs, case, is_alone=request["do"] == "run"):
                 return ended | {"invalid": why}
             dtype, device = DTYPES[case["dtype"] or "f32"], GPU.backing if GPU.is_installed else self.device
             scope = target.scope(inputs, case["sizes"], [0] * len(target.firsts), device=device, dtype=dtype)
@@ -149,6 +163,7 @@ class Runner:
             else:
                 self.passes(request, case, scope, ended)
         except BaseException as error:  # noqa: BLE001 - as above
+            self.backward_raised = ended["backward"]
             if self.emulation.has_kernels and needs_more(error):
                 return ended | {"invalid": f"it needs more of CUDA than the emulator has: {first_line(error)}"}
             if scope and not ended["backward"] and (why := screening.same_refusal(target, inputs, case, error)):

@@ -62,6 +62,8 @@ class Target:
         self.returned = [name for index, name in self.outputs.items() if index < spec["own"]]
         self.any_shape = {self.outputs[index] for index in spec["any_shape"]}
         self.firsts = [f"{dim}_first" for dim in spec["sizes"][: spec["dims"]]]
+        # How many cases the reference has been shown first, and whether it turned one down.
+        self.screened, self.has_invalid = 0, False
         self.load()
 
     def load(self) -> None:

@@ -17,9 +17,9 @@ pub const BUFFERS: usize = 64;
 
 impl Torch {
     /// Whatever goes wrong leaves the cases unsettled, and comes up again when they run alone.
-    pub(super) fn try_group(&mut self, target: &Arc<Target>, plans: &[&Plan]) -> Result<Group> {
+    pub(super) fn try_group(&mut self, target: &Arc<Target>, plans: &[&Plan], guards: Guards) -> Result<Group> {
         let Loaded::As(number) = self.load(target)? else { return Ok(Group::default()) };
-        let (mut request, data) = self.request((number, target), plans, (Guards::Unmapped, Effort::Quick), |_| true);
+        let (mut request, data) = self.request((number, target), plans, (guards, Effort::Quick), |_| true);
         request.cases.iter_mut().for_each(|case| case.leave_mutated_unchecked(target));
         let (sent, first) = (request.send.clone(), self.process.ask(&Request::Group(request), &data, SMALL_TIME));
         let occasion = Occasion { target: Some(target), case: None, effort: Effort::Quick };

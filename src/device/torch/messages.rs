@@ -28,6 +28,8 @@ pub enum Request<'a> {
     Run(Cases<'a>),
     /// Small cases, whose memory is checked once for all.
     Group(Cases<'a>),
+    /// Frees the last case, and the memory that is kept for later ones.
+    Release,
     /// The target whose reference is asked next.
     Select {
         target: usize,

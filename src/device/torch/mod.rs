@@ -136,6 +136,13 @@ impl Torch {
         self.process.stop();
     }
 
+    /// Leaves the process running, but with none of a large case's memory.
+    pub fn release(&mut self) {
+        if !self.is_spent() && !matches!(self.process.ask(&Request::Release, &[], SMALL_TIME), Ok(Reply::Ready)) {
+            self.process.stop();
+        }
+    }
+
     /// Has a process running. Returns what is in the way, if anything is.
     fn start(&mut self) -> Result<Option<Loaded>> {
         if !self.process.start()? {
@@ -411,8 +418,9 @@ impl Device for Torch {
         self.emulation.is_none().then_some(group::BUFFERS)
     }
 
-    fn run_group(&mut self, target: &Arc<Target>, plans: &[&Plan], _: Guards) -> Result<Group> {
-        self.try_group(target, plans)
+    fn run_group(&mut self, target: &Arc<Target>, plans: &[&Plan], guards: Guards) -> Result<Group> {
+        // A sink belongs to one case, and slack to each buffer.
+        self.try_group(target, plans, if guards == Guards::Unmapped { guards } else { Guards::Slack })
     }
 
     fn find_poison(&mut self) -> Option<Suspect> {

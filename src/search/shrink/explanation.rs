@@ -108,8 +108,8 @@ impl Explanation {
         }
         lines.extend(self.unfinished.then(|| "shrinking stopped early; `warpfuzz shrink` goes on from here".into()));
         lines.extend(self.shortcut.map(|shortcut| match shortcut {
-            Shortcut::Tf32 => "TF32 products would explain this, and Triton's `tl.dot` uses them by default; \
-                               if the target does, declare it: precision = [\"tf32\"]".into(),
+            Shortcut::Tf32 => "the error is no larger than that of TF32 products, which Triton's `tl.dot` uses by default; \
+                               if the target has those, declare it: precision = [\"tf32\"]".into(),
             Shortcut::Accumulator(dtype) => format!(
                 "sums kept in {dtype} would explain this; if the target means to, declare it: accumulator = {{ {dtype} = \"{dtype}\" }}"
             ),

@@ -30,6 +30,8 @@ pub struct Profile {
     pub keeps_state: bool,
     /// A new shape may make it compile a kernel.
     pub compiles: bool,
+    /// Its reference decides which cases are valid.
+    pub screens_cases: bool,
     /// The roundings that it may make on the way to one element, beside those of a sum.
     pub roundings: f64,
     /// Its host code is slow, so that several jobs can share one GPU.
@@ -57,6 +59,7 @@ impl Profile {
         calls_libraries: false,
         keeps_state: true,
         compiles: false,
+        screens_cases: false,
         roundings: 32.0,
         is_host_bound: false,
         is_slow_when_huge: false,
@@ -76,6 +79,7 @@ impl Profile {
         calls_libraries: true,
         keeps_state: true,
         compiles: true,
+        screens_cases: false,
         // One call may be dozens of kernels.
         roundings: 512.0,
         is_host_bound: true,
@@ -92,10 +96,11 @@ impl Profile {
         Self { has_own_kernels: false, keeps_state: false, compiles: false, triage_share: 0.3, ..Self::CALLABLE };
 
     pub(super) fn of(spec: &TargetSpec) -> Self {
+        let screens_cases = spec.valid_if_cpu.as_ref().is_some_and(|valid| *valid.get_ref());
         match (&spec.source, &spec.origin.path) {
             (Some(_), _) => Self { has_host_code: spec.is_launcher(), ..Self::KERNEL },
-            (None, Some(_)) => Self::CALLABLE,
-            (None, None) => Self::STOCK_OP,
+            (None, Some(_)) => Self { screens_cases, ..Self::CALLABLE },
+            (None, None) => Self { screens_cases, ..Self::STOCK_OP },
         }
     }
 }

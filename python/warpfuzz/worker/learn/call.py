@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map
+from torch.utils._pytree import tree_flatten_with_path, tree_leaves
 
 from ..._arguments import Example, Parameter, TensorSpec, stored
 from ..channel import Json
@@ -104,12 +104,11 @@ class Call:
         # The name of each generated argument by its `id`, and by every name that `mutates` may use for it.
         self.names: dict[int, str] = {}
         self.aliases: dict[str, str] = {}
-        leaves = tree_flatten_with_path(template)[0]
-        self.modules = [
-            module for each in [fn, reference, *(leaf for _, leaf in leaves)] if (module := module_of(each))
-        ]
+        leaves, self.structure = tree_flatten_with_path(template)
+        self.leaves = [leaf for _, leaf in leaves]
+        self.modules = [module for each in [fn, reference, *self.leaves] if (module := module_of(each))]
 
-        tensors = [leaf for _, leaf in leaves if isinstance(leaf, (Example, TensorSpec))]
+        tensors = [leaf for leaf in self.leaves if isinstance(leaf, (Example, TensorSpec))]
         formulas = [str(each) for spec in tensors if isinstance(spec, TensorSpec) for each in formulas_of(spec)]
         mentioned = list(dict.fromkeys(name for formula in formulas for name in FORMULA_NAME.findall(formula)))
         types = [dtype for spec in tensors if isinstance(dtype := spec.dtype, torch.dtype) and dtype.is_floating_point]
@@ -175,7 +174,7 @@ class Call:
         return value
 
     def arguments(self, values: Json) -> Any:
-        return tree_map(lambda leaf: self.value_of(leaf, values), self.template)
+        return self.structure.unflatten([self.value_of(leaf, values) for leaf in self.leaves])
 
     def run(self, code: Any, values: Json, is_reference: bool) -> list[tuple[str, object]]:
         """`values` has each input and parameter by name, and the `device` and `dtype` of the case."""

@@ -1,6 +1,7 @@
 //! The buffers in use: poisoned when they are handed out, and checked before they are used again.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use crate::allocator::{Allocator, MEDIUM_HEAD, Mapping, Sink, SinkReach, Slot, Surround};
 use crate::driver::{Attribute, Context, Cuda, Kernel, Status, argument, attribute};
@@ -143,10 +144,19 @@ impl Heap {
         })
     }
 
-    pub fn begin(&mut self, settings: Settings) -> Cuda {
-        // The last case's buffers were checked when it ended.
+    /// The last case's buffers were checked when it ended.
+    fn end(&mut self) -> Cuda {
         self.context.synchronize()?;
         self.freed.drain(..).for_each(|block| self.allocator.give_back(block.slot));
+        Ok(())
+    }
+
+    pub fn release(&mut self) -> Cuda {
+        self.end().and_then(|()| self.allocator.release(Duration::ZERO))
+    }
+
+    pub fn begin(&mut self, settings: Settings) -> Cuda {
+        self.end()?;
         self.inputs.clear();
         self.sizes.clear();
         self.damage.clear();

@@ -92,6 +92,12 @@ pub extern "C" fn guard_begin(settings: &Settings) -> Status {
     status(with_heap(|heap| heap.begin(*settings)))
 }
 
+/// Ends a case, and returns the tiles that no buffer has to the GPU.
+#[unsafe(no_mangle)]
+pub extern "C" fn guard_release() -> Status {
+    status(with_heap(Heap::release))
+}
+
 /// Starts a further case of a group, with no sinks and no wait for the GPU.
 #[unsafe(no_mangle)]
 pub extern "C" fn guard_add(settings: &Settings) -> Status {
