@@ -95,12 +95,21 @@ class Bench:
         run(["nvcc", "-ptx", "-lineinfo", HERE / "relu.cu", "-o", ptx], self.folder)
         return ptx
 
-    def relu_manifest(self, kernel: str, launches: int) -> Path:
-        launch = f'[[launch]]\nkernel = "{kernel}"\ngrid = "ceil_div(y.numel, 256)"\nblock = 256\n'
-        launch += 'args = ["y", "x", "i64(y.numel)"]\n'
-        path = self.folder / f"{kernel}-{launches}.toml"
-        path.write_text(f'op = "relu"\nsource = "{self.relu_ptx.name}"\n' + launch * launches)
+    def manifest(self, *lines: str) -> Path:
+        path = self.folder / f"{len(list(self.folder.glob('*.toml')))}.toml"
+        path.write_text("\n".join(lines))
         return path
+
+    def relu_manifest(self, kernel: str, launches: int, keys: str = 'op = "relu"', count: str = "y.numel") -> Path:
+        launch = f'[[launch]]\nkernel = "{kernel}"\ngrid = "ceil_div({count}, 256)"\nblock = 256\n'
+        launch += f'args = ["y", "x", "i64({count})"]\n'
+        return self.manifest(keys, f'source = "{self.relu_ptx.name}"', launch * launches)
+
+    def timed(self, manifest: Path, seconds: float, *flags: object, **how: Any) -> Rate:
+        """Starting and shrinking are no part of a short search's time."""
+        seconds *= self.scale
+        flags += ("--python", sys.executable, "--time", f"{round(1000 * seconds)}ms")
+        return Rate(*(count / seconds for count in counts(self.warpfuzz("fuzz", manifest, *flags, **how))))
 
     def pytorch_rates(self, ops: Sequence[str], *processes: int) -> dict[str, dict[str, Rate]]:
         """By the number of processes, then by the op and the way of drawing cases."""

@@ -20,6 +20,7 @@ from runs import Failed
 
 OPS = ["max_pool1d", "softmax", "index_select"]
 HUGE = (32768, 65537)
+SMALL_RELU = 'op = "relu"\nrequire = ["rows <= 128", "cols <= 64"]'
 
 # The work, warpfuzz's figure, the baseline's, and their ratio.
 Row = tuple[str, object, object, float]
@@ -38,12 +39,31 @@ def small(bench: Bench) -> Iterator[Row]:
 
 
 def python(bench: Bench) -> Iterator[Row]:
-    """PyTorch is imported before the search's time starts."""
-    device, seconds = "cuda" if bench.device == "cuda" else "cpu", 6 * bench.scale
-    flags = ["--device", device, "--python", sys.executable, "--time", f"{round(1000 * seconds)}ms"]
-    ours = Rate(*(count / seconds for count in counts(bench.warpfuzz("fuzz", HERE / "python.toml", *flags))))
+    ours = bench.timed(HERE / "python.toml", 6, "--device", "cuda" if bench.device == "cuda" else "cpu")
     theirs = bench.pytorch_rates(["softmax"], 1)["1"]["softmax hypothesis"]
     yield "Small `softmax`, as a Python target", ours, f"Hypothesis ×1: {theirs}", ours.cases / theirs.cases
+
+
+def batches(bench: Bench) -> Iterator[Row]:
+    """Naming the guards has each case run alone."""
+    function, flags = f'"{HERE / "reference.py"}:relu"', ["--device", "cuda", "--gpu-only"]
+    op = 'require = ["rows <= 128", "cols <= 64"]\nop = {name = "own", dims = ["rows", "cols"], '
+    op += 'inputs.x = ["rows", "cols"], outputs.y = ["rows", "cols"]'
+    overrun = bench.relu_manifest("relu", 1, SMALL_RELU, "y.numel + (cols == 33 ? 1024 : 0)")
+    for work, manifest, guards, status in [
+        ("A NumPy reference", bench.relu_manifest("relu", 1, f"{op}, reference = {function}}}"), "slack", 0),
+        ("A PyTorch reference", bench.manifest(f"{op}}}", f"python = {function}", f"cpu = {function}"), "slack", 0),
+        ("A kernel that has faulted", overrun, "sink", 1),
+    ]:
+        ours, alone = (bench.timed(manifest, 3, *flags, *more, status=status) for more in ([], ["--guards", guards]))
+        yield work, ours, f"one at a time: {alone}", ours.cases / alone.cases
+
+
+def launcher(bench: Bench) -> Iterator[Row]:
+    call = bench.manifest(SMALL_RELU, f'source = "{HERE / "relu.cu"}"', 'call = "launch_relu(y, x, y.numel)"')
+    both = call, bench.relu_manifest("relu", 1, SMALL_RELU)
+    ours, plain = (bench.timed(manifest, 3, "--device", bench.device) for manifest in both)
+    yield "Small `relu`, from a launcher", ours, f"from `[[launch]]`: {plain}", ours.cases / plain.cases
 
 
 def huge(bench: Bench) -> Iterator[Row]:
@@ -138,9 +158,10 @@ def tenfold(bench: Bench) -> Iterator[Row]:
 
 
 ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    row.__name__: row for row in (small, huge, tiles, guarded, shrink, emulator, cores, memory, tenfold, python)
+    row.__name__: row
+    for row in (small, huge, tiles, guarded, shrink, emulator, cores, memory, tenfold, python, batches, launcher)
 }
-NEED_A_GPU = {"huge", "tiles", "guarded", "shrink"}
+NEED_A_GPU = {"huge", "tiles", "guarded", "shrink", "batches"}
 
 
 def main() -> int:

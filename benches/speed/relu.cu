@@ -9,3 +9,7 @@ extern "C" __global__ void relu_overrun(float* y, const float* x, long long n) {
     const long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (i <= n) y[i] = x[i] < 0 ? 0 : x[i];
 }
+
+void launch_relu(float* y, const float* x, long long n) {
+    if (n > 0) relu<<<(n + 255) / 256, 256>>>(y, x, n);
+}

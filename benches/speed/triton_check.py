@@ -29,7 +29,6 @@ def main(device: str = "cuda") -> None:
 
         timed("cold")
         timed("warm")
-        timed("warm, small cases alone", max_memory="1MiB")
         timed("up to its first case", cases=1)
 
 

@@ -101,6 +101,14 @@ fn check_quotable(text: &str, special: &str) -> Result<()> {
     found.map_or(Ok(()), |c| Err(Error::input(format!("nvcc cannot take {text}, because it holds {c:?}"))))
 }
 
+/// Whether an option has nvcc or the linker read a file that is not among the listed dependencies.
+fn brings_unlisted_files(flag: &str) -> bool {
+    let is_library = flag.starts_with("-l") && !flag.starts_with("-lcu") && flag != "-lineinfo";
+    is_library
+        || ["-optf", "--options-file", "--library", "-Xlinker", "--linker"].iter().any(|start| flag.starts_with(start))
+        || [".o", ".a", ".so", ".c", ".cc", ".cpp", ".cxx", ".cu"].iter().any(|ending| flag.ends_with(ending))
+}
+
 impl Job {
     pub fn new(given: &Path, folder: &Path, build: &Build, tools: &Tools) -> Result<Self> {
         let (file, folder) = (absolute(given)?, absolute(folder)?);
@@ -152,10 +160,9 @@ impl Job {
                 && !toolkit.as_ref().is_some_and(|it| file.starts_with(it))
         };
         let cached = Cached::new(ptx, files, self.include_folders(), is_own);
-        let mut flags = self.args.iter().map(|flag| flag.to_string_lossy());
-        let has_options_file = flags.any(|flag| flag.starts_with("-optf") || flag.starts_with("--options-file"));
+        let is_foreseeable = !self.args.iter().any(|flag| brings_unlisted_files(&flag.to_string_lossy()));
         // A cache that cannot be written only costs time.
-        cache.filter(|_| !has_options_file && cached.can_be_kept(started, is_own)).map(|path| cached.write(&path));
+        cache.filter(|_| is_foreseeable && cached.can_be_kept(started, is_own)).map(|path| cached.write(&path));
         Ok(Source::new(name, cached.ptx))
     }
 

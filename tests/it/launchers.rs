@@ -184,6 +184,19 @@ fn list_and_init_take_nvcc_s_options_from_the_command_line_or_the_build() {
 
 #[test]
 #[ignore = "needs nvcc"]
+fn a_launcher_is_built_again_only_once_it_changes() {
+    let project = before_the_launch("", "");
+    check(&project, 5).exits(0);
+    let built = project.files("cache");
+    // From the 33rd on, a launcher makes many plans in one fork.
+    let ran = project.run("fuzz m.toml --device emu --cases 150 --seed 1 --max-memory 8KiB --json").exits(0);
+    assert!(project.files("cache") == built && ran.target()["cases"]["passed"].as_u64() > Some(140));
+    project.write("k.cu", project.read("k.cu").replace("(y, x, n);", "(y, x, n - (n == 64));"));
+    project.run("fuzz m.toml --device emu --cases 600 --seed 1 --max-memory 8KiB").exits(1).says("n=64");
+}
+
+#[test]
+#[ignore = "needs nvcc"]
 fn repeat_finds_a_counter_that_is_never_reset() {
     let code = "__global__ void take(float* y, const float* x, int n, int* next) {\n\
         for (int i = 0; i < n; ++i) y[(*next)++] = 2 * x[i];\n}\n\

@@ -214,7 +214,7 @@ def test_a_backward_pass_that_raises_leaves_no_tensors_to_the_next_case():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_check_returns_the_memory_of_its_large_cases_to_the_gpu():
     options = {"device": "cuda", "max_memory": "16GiB", "layouts": "contiguous", "cases": 4}
-    warpfuzz.check(torch.neg, torch.neg, (torch.randn(4),), require="input_0 < 99", **options)
+    warpfuzz.check(torch.neg, torch.neg, (warpfuzz.tensor(4, dtype=torch.float32),), **options)
     before = torch.cuda.mem_get_info()[0]
     large = warpfuzz.tensor(2**30, dtype=torch.float32)
     assert warpfuzz.check(torch.neg, torch.neg, (large,), **options).skipped == 0

@@ -2,7 +2,7 @@
 //! compile at values that are compiled already, and vary the rest.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Campaign, lock};
 use crate::campaign::schedule::Ticket;
@@ -68,7 +68,9 @@ impl Campaign<'_> {
         }
         let (target, own) = (&self.targets[index], &mut *own);
         if own.causes.is_none() {
+            let start = Instant::now();
             let causes = self.probe_causes(oracle, index, &own.compiled[0])?;
+            own.compiling += start.elapsed();
             lock(&self.state).summary.targets[index].compiles_for =
                 causes.iter().map(|&var| target.schema().vars[var].name.clone()).collect();
             own.causes = Some(causes);

@@ -13,7 +13,7 @@ use crate::reference::{Downloaded, Finished, Reference, TorchReference};
 use crate::target::{Plan, Target};
 
 /// They all stay allocated until the check, and most of the guard allocator's 256 are left to the target.
-pub const BUFFERS: usize = 64;
+pub const BUFFERS: usize = 96;
 
 impl Torch {
     /// Whatever goes wrong leaves the cases unsettled, and comes up again when they run alone.

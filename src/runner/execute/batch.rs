@@ -29,6 +29,8 @@ use crate::target::{Plan, Target};
 const AHEAD: usize = 16;
 /// The cases that one thread makes or compares at a time.
 const TASK: usize = 8;
+/// How many plans a launcher makes at once for a device that has no groups.
+const RECORDED_AHEAD: usize = 64;
 /// The most bytes and operations in a case that runs in a group.
 const SMALL: (u64, u64) = (1 << 20, 1 << 25);
 /// A batch is meant to take a fifth of this. One that is full of slow cases ends early.
@@ -101,15 +103,43 @@ impl Executor {
 
     /// An error ends the batch, and comes up again when its case runs alone.
     fn in_turn(&mut self, device: &mut dyn Device, batch: &Batch, options: Options) -> BatchResult {
-        let (start, mut covered) = (Instant::now(), Covered::default());
-        let settle = |&index: &u64| {
-            let case = batch.series.case(&self.space, index).ok().filter(|_| start.elapsed() < MAX_TIME)?;
-            let Ok(Outcome::Verdict(verdict)) = self.run(device, &case, options) else { return None };
-            let mut reached = device.take_reached(&self.target);
-            reached.iter_mut().filter(|reached| !covered.add(reached)).for_each(|reached| reached.0.clear());
-            Some(CaseResult { tags: Tags::of(&self.target, &case), verdict, reached, kernels: Vec::new() })
-        };
-        BatchResult { cases: batch.indices.iter().map_while(settle).map(Some).collect(), ..Default::default() }
+        let (start, mut covered, mut cases) = (Instant::now(), Covered::default(), Vec::new());
+        let mut is_recorded_ahead = self.target.host.is_some();
+        for indices in batch.indices.chunks(RECORDED_AHEAD) {
+            let (target, space, hosts) = (&self.target, &self.space, &self.batch_hosts);
+            let (job, mut unused) = (Job { target, space, batch, options, hosts, start }, vec![None; indices.len()]);
+            let mut ahead = VecDeque::from(if is_recorded_ahead { job.make(indices, &mut unused) } else { Vec::new() });
+            is_recorded_ahead = !ahead.is_empty();
+            for &index in indices {
+                let ready = ahead.front().is_some_and(|ready| ready.index == index).then(|| ahead.pop_front());
+                let settle = || self.settle(device, (&batch.series, index), ready.flatten(), options);
+                let Some((tags, verdict)) = (start.elapsed() < MAX_TIME).then(settle).flatten() else {
+                    return BatchResult { cases, ..Default::default() };
+                };
+                let mut reached = device.take_reached(&self.target);
+                reached.iter_mut().filter(|reached| !covered.add(reached)).for_each(|reached| reached.0.clear());
+                cases.push(Some(CaseResult { tags, verdict, reached, kernels: Vec::new() }));
+            }
+        }
+        BatchResult { cases, ..Default::default() }
+    }
+
+    /// A launcher may have kept something from an earlier case, so only a pass counts of one that is `ready`.
+    fn settle(
+        &mut self,
+        device: &mut dyn Device,
+        (series, index): (&Series, u64),
+        ready: Option<Ready>,
+        options: Options,
+    ) -> Option<(Tags, Verdict)> {
+        if let Some(Ready { case, planned, .. }) = ready
+            && let Ok(Outcome::Verdict(passed @ Verdict::Pass(_))) = self.run_planned(device, &case, &planned, options)
+        {
+            return Some((Tags::of(&self.target, &case), passed));
+        }
+        let case = series.case(&self.space, index).ok()?;
+        let Ok(Outcome::Verdict(verdict)) = self.run(device, &case, options) else { return None };
+        Some((Tags::of(&self.target, &case), verdict))
     }
 }
 

@@ -142,20 +142,26 @@ impl Executor {
     }
 
     pub fn run(&mut self, device: &mut dyn Device, case: &Case, options: Options) -> Result<Outcome> {
-        Ok(match self.run_and_compare(device, case, options)? {
+        let outcome = match self.plan(device, case, options)? {
+            Ok(planned) => self.run_planned(device, case, &planned, options)?,
+            Err(outcome) => outcome,
+        };
+        Ok(match outcome {
             Outcome::Verdict(verdict) if self.host.is_some() => Outcome::Verdict(blame_launcher(verdict)),
             other => other,
         })
     }
 
-    fn run_and_compare(&mut self, device: &mut dyn Device, case: &Case, options: Options) -> Result<Outcome> {
+    fn run_planned(
+        &mut self,
+        device: &mut dyn Device,
+        case: &Case,
+        planned: &Planned,
+        options: Options,
+    ) -> Result<Outcome> {
         let target = &self.target.clone();
-        let planned = match self.plan(device, case, options)? {
-            Ok(planned) => planned,
-            Err(outcome) => return Ok(outcome),
-        };
         let run = &planned.finished(target, case, options);
-        let mut comparison = match self.run_once(device, &planned, run, options)? {
+        let mut comparison = match self.run_once(device, planned, run, options)? {
             Concluded::Compared(comparison) => comparison,
             Concluded::Over(outcome) => return Ok(outcome),
         };

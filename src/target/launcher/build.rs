@@ -102,7 +102,8 @@ fn build(job: &Job, wrapper: &str) -> Result<Compiled> {
     let [input, object] = ["wrapper.cu", "wrapper.o"].map(|name| folder.join(name));
     let task =
         [flag("-c"), input.as_ref(), flag("-o"), object.as_ref(), flag("--keep"), flag("--keep-dir"), folder.as_ref()];
-    let files = job.run_listing_files(&task, folder)?;
+    let mut files = job.run_listing_files(&task, folder)?;
+    files.retain(|file| !file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(wrapper::IN_MANIFEST)));
     // With several architectures there are several files, and the oldest is the one that the emulator knows best.
     let kept = folder.read_dir().map_err(broken)?.flatten().map(|entry| entry.path());
     let ptx = kept.filter(|path| crate::target::is_ptx(path)).min().ok_or_else(|| Error::input("nvcc wrote no PTX"))?;

@@ -9,6 +9,9 @@ use crate::model::op::Schema;
 use crate::model::tensor::DType;
 use crate::target::manifest::Manifest;
 
+/// How the compiler's name for a key's C++ starts, where it would name a file.
+pub const IN_MANIFEST: &str = "the manifest's ";
+
 /// Whether a slot's name stands for a float, which then travels as its bits.
 pub(super) fn is_real(schema: &Schema, slot: usize) -> bool {
     let lists = schema.scope.lists.iter().filter(|(own, _)| *own == slot);
@@ -109,7 +112,7 @@ fn entry(manifest: &Manifest, launcher: &Launcher, key: &str, dtype: DType) -> S
     };
     format!(
         "static int warpfuzz_{key}_{dtype}(const long long* warpfuzz_sizes, void* const* warpfuzz_tensors) {{\n{locals}\
-         #line 1 \"the manifest's `{key}`\"\n{body}\n}}\n"
+         #line 1 \"{IN_MANIFEST}`{key}`\"\n{body}\n}}\n"
     )
 }
 

@@ -22,7 +22,7 @@ from ..placing import Promoting, module_of, placed
 from ..stand_in_cuda import GPU
 from ..torch_memory import DTYPES
 from ..torch_target import checked_input
-from ..user_code import MisuseError, signature_of
+from ..user_code import NOTHING, MisuseError, signature_of
 
 RESERVED = {"dtype", "device", "null", "true", "false", "inf", "torch", "F", "reference", "got", "want", "run", "i"}
 FORMULA_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?![\w.(])")
@@ -176,16 +176,17 @@ class Call:
     def arguments(self, values: Json) -> Any:
         return self.structure.unflatten([self.value_of(leaf, values) for leaf in self.leaves])
 
+    def placing(self, values: Json, is_reference: bool) -> contextlib.AbstractContextManager[None]:
+        weights = {id(owner): values[each.name] for each in self.inputs for owner in each.owners}
+        floats = [own for own in DTYPES.values() if own.is_floating_point] if is_reference else [self.dtype]
+        return placed(self.modules, weights, values["device"], dict.fromkeys(floats, values["dtype"]))
+
     def run(self, code: Any, values: Json, is_reference: bool) -> list[tuple[str, object]]:
         """`values` has each input and parameter by name, and the `device` and `dtype` of the case."""
         device, dtype = values["device"], values["dtype"]
         args, kwargs = self.arguments(values)
-        weights = {id(owner): values[each.name] for each in self.inputs for owner in each.owners}
-        types = dict.fromkeys(
-            [own for own in DTYPES.values() if own.is_floating_point] if is_reference else [self.dtype], dtype
-        )
         with (
-            placed(self.modules, weights, device, types),
+            self.placing(values, is_reference) if self.modules else NOTHING,
             Promoting(device, dtype) if is_reference else GPU.pretending(),
         ):
             result = code(*args, **kwargs)
