@@ -46,7 +46,7 @@ def python(bench: Bench) -> Iterator[Row]:
 
 def batches(bench: Bench) -> Iterator[Row]:
     """Naming the guards has each case run alone."""
-    function, flags = f'"{HERE / "reference.py"}:relu"', ["--device", "cuda", "--gpu-only"]
+    function, flags = f'"{HERE / "relu.py"}:relu"', ["--device", "cuda", "--gpu-only"]
     op = 'require = ["rows <= 128", "cols <= 64"]\nop = {name = "own", dims = ["rows", "cols"], '
     op += 'inputs.x = ["rows", "cols"], outputs.y = ["rows", "cols"]'
     overrun = bench.relu_manifest("relu", 1, SMALL_RELU, "y.numel + (cols == 33 ? 1024 : 0)")
