@@ -131,7 +131,8 @@ class Runner:
         self.tensors = {}
         if self.backward_raised:
             # Autograd's queue holds what is left of a failed pass until another one runs.
-            torch.autograd.backward(torch.ones((), device="cpu", requires_grad=True).neg())
+            with torch.enable_grad():
+                torch.autograd.backward(torch.ones((), device="cpu", requires_grad=True).neg())
             self.backward_raised = False
 
     def release(self, request: Json) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten_with_path, tree_leaves
+from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_unflatten
 
 from ..._arguments import Example, Parameter, TensorSpec, stored
 from ..channel import Json
@@ -174,7 +174,7 @@ class Call:
         return value
 
     def arguments(self, values: Json) -> Any:
-        return self.structure.unflatten([self.value_of(leaf, values) for leaf in self.leaves])
+        return tree_unflatten([self.value_of(leaf, values) for leaf in self.leaves], self.structure)
 
     def placing(self, values: Json, is_reference: bool) -> contextlib.AbstractContextManager[None]:
         weights = {id(owner): values[each.name] for each in self.inputs for owner in each.owners}
