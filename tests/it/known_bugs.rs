@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::common::Project;
+use crate::common::{Project, Ran};
 
 /// The first finding, which must be small, fail on replay and pass on the correct kernel.
 fn found(bug: &str, op: &str) -> Value {
@@ -62,7 +62,11 @@ fn correct_kernels_stay_clean() {
 /// The shape from the public report fails on the known-bug target, and passes on the correct kernel.
 fn reported(device: &str, bug: &str, op: &str, set: &str) {
     let project = Project::new();
-    let check = |target: &str| project.run(&format!("check {target} --device {device} --gpu-only --json --set {set}"));
+    let check = |target: &str| {
+        let mut command = project.command(&format!("check {target} --device {device} --gpu-only --json --set {set}"));
+        // How much is compared follows the number of threads, and all of the convolution takes eleven.
+        Ran::from(command.envs((device == "cuda").then_some(("RAYON_NUM_THREADS", "16"))).output().unwrap())
+    };
     assert!(!check(&format!("known-bugs/{bug}")).exits(1).findings().is_empty());
     // The emulator's sample of a huge case may hold no value that it can compare.
     let ran = check(op);
