@@ -45,7 +45,7 @@ def python(bench: Bench) -> Iterator[Row]:
 
 
 def batches(bench: Bench) -> Iterator[Row]:
-    """Naming the guards has each case run alone."""
+    """With only slack, or only sinks, each case runs alone."""
     function, flags = f'"{HERE / "relu.py"}:relu"', ["--device", "cuda", "--gpu-only"]
     op = 'require = ["rows <= 128", "cols <= 64"]\nop = {name = "own", dims = ["rows", "cols"], '
     op += 'inputs.x = ["rows", "cols"], outputs.y = ["rows", "cols"]'

@@ -287,7 +287,7 @@ impl Schedule {
         self.spent += time;
     }
 
-    /// Starting and shrinking count towards the time, but leave half of it to the search.
+    /// Starting and shrinking count towards the time, for up to half of it. The deadline holds even so.
     pub fn charge_overhead(&mut self, time: Duration) {
         let charged = time.min((self.time.unwrap_or_default() / 2).saturating_sub(self.overhead));
         (self.overhead, self.spent) = (self.overhead + charged, self.spent + charged);
