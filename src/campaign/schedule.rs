@@ -15,14 +15,14 @@ const BATCH_AFTER: u64 = 32;
 const MAX_BATCH: u64 = 1 << 14;
 /// The most time that a batch is meant to take.
 const BATCH_TIME: Duration = Duration::from_millis(200);
-/// How many cases are drawn for a target in search of its first past 2^31 elements.
-const HUGE_DRAWS: u32 = 16;
+/// How many turns a target gets to have a case past 2^31 elements run.
+const HUGE_TRIES: u32 = 4;
 
 /// Which scales a job runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lane {
     All,
-    /// One job has the GPU's memory to itself, and runs the cases that need it.
+    /// One or two jobs have most of the GPU's memory, and run the cases that need it.
     Large,
     /// The others run what needs little.
     Small,
@@ -116,8 +116,12 @@ struct Account {
     /// Some case of it was checked, at least in part.
     checked: bool,
     closed: bool,
+    /// How many jobs with a lane are at it. Another would meet the same failure, and wait for its triage.
+    running: u32,
     /// How many more of its huge cases run only if they pass 2^31 elements.
-    huge_draws: u32,
+    huge_tries: u32,
+    /// Its dims. Where jobs have lanes, more of them get a target more time, since each has its own boundaries.
+    dims: u32,
 }
 
 impl Account {
@@ -184,18 +188,21 @@ impl Schedule {
 
     /// Each target gets a case past 2^31 elements, at the latest once half of the time is spent.
     pub fn insist_on_huge_cases(&mut self) {
-        self.accounts.iter_mut().for_each(|account| account.huge_draws = HUGE_DRAWS);
+        self.accounts.iter_mut().for_each(|account| account.huge_tries = HUGE_TRIES);
+    }
+
+    pub fn set_dims(&mut self, target: usize, dims: usize) {
+        self.accounts[target].dims = dims as u32;
     }
 
     /// One that was skipped may be followed by a few others.
     pub fn count_huge_case(&mut self, target: usize, verdict: &Verdict) {
-        let draws = &mut self.accounts[target].huge_draws;
-        *draws = if matches!(verdict, Verdict::Skip(_) | Verdict::Refused(_)) { *draws / 2 } else { 0 };
+        self.accounts[target].huge_tries *= u32::from(matches!(verdict, Verdict::Skip(_) | Verdict::Refused(_)));
     }
 
     fn lacking_a_huge_case(&self, lane: Lane) -> Option<usize> {
         let is_late = self.time.is_some_and(|time| self.spent >= time / 2) && lane != Lane::Small;
-        let lacks = |account: &Account| account.huge_draws > 0 && account.checked && !account.closed;
+        let lacks = |it: &Account| it.huge_tries > 0 && it.checked && !it.closed && it.running == 0;
         is_late.then(|| self.accounts.iter().position(lacks)).flatten()
     }
 
@@ -224,7 +231,7 @@ impl Schedule {
         let open = self.accounts.iter().enumerate().filter(|(_, account)| is_open(account));
         let lacking = self.lacking_a_huge_case(lane).filter(|_| in_time);
         let lagging = self.lagging(lane).filter(|_| in_time);
-        let least_time = || open.min_by_key(|(_, account)| (account.total[lane as usize], account.issued));
+        let least_time = || open.min_by_key(|(_, it)| (it.running, it.total[lane as usize], it.issued));
         let target = lacking.or(lagging).or_else(|| Some(least_time()?.0))?;
         let account = &mut self.accounts[target];
         // Part of a case's cost counts in advance. Else one huge case would take all of a short
@@ -239,10 +246,16 @@ impl Schedule {
             None if account.is_starting() || lagging.is_some() => Scale::Tiny,
             None => Scale::ALL[scales.min_by_key(|&scale| due(scale))?],
         });
-        let must_be_huge = scale == Some(Scale::Huge) && account.huge_draws > 0;
-        account.huge_draws -= u32::from(must_be_huge);
+        let must_be_huge = scale == Some(Scale::Huge) && account.huge_tries > 0;
+        account.huge_tries -= u32::from(must_be_huge);
+        account.running += u32::from(lane != Lane::All);
         account.issued += 1;
         Some(Ticket { target, lane, index: self.shard.index(account.issued - 1), scale, must_be_huge })
+    }
+
+    /// The job is done with what [`Self::next`] gave it.
+    pub fn finish(&mut self, ticket: Ticket) {
+        self.accounts[ticket.target].running -= u32::from(ticket.lane != Lane::All);
     }
 
     /// The ticket that was just issued, and as many more of its kind as suit one batch.
@@ -280,8 +293,11 @@ impl Schedule {
         let (account, scale) = (&mut self.accounts[ticket.target], ticket.class());
         let cost = if cold { time / 64 } else { time };
         // One huge case may cost more than all of its target's share, and the small ones must still run.
-        let is_apart = ticket.lane == Lane::All && ticket.scale == Some(Scale::Huge);
-        account.total[ticket.lane as usize] += if is_apart { time - cost } else { time };
+        account.total[ticket.lane as usize] += match ticket.lane {
+            Lane::All if ticket.scale == Some(Scale::Huge) => time - cost,
+            Lane::All => time,
+            Lane::Large | Lane::Small => time / (1 + account.dims),
+        };
         account.spent[ticket.lane as usize][scale] += cost;
         self.usual[scale] = (3 * self.usual[scale] + cost) / 4;
         self.spent += time;
@@ -378,7 +394,23 @@ mod tests {
             let milliseconds = if (target, ticket.index) == (2, 0) { 5000 } else { 1 + 200 * u64::from(must_be_huge) };
             schedule.charge(ticket, Duration::from_millis(milliseconds), &passed);
         }
-        assert_eq!(draws[..4], [3, HUGE_DRAWS, 1, 1]);
+        assert_eq!(draws[..4], [3, HUGE_TRIES, 1, 1]);
+    }
+
+    #[test]
+    fn two_large_jobs_keep_to_different_targets_and_one_with_more_dims_gets_more_time() {
+        let mut schedule = Schedule::new(4, Shard::default(), None, Some(Duration::from_secs(100)));
+        (0..4).for_each(|target| schedule.set_dims(target, if target == 0 { 3 } else { 1 }));
+        let passed = Verdict::Pass(Default::default()).into();
+        while let [Some(one), Some(other)] = [(); 2].map(|()| schedule.next(Lane::Large)) {
+            assert_ne!(one.target, other.target);
+            for ticket in [one, other] {
+                schedule.charge(ticket, Duration::from_millis(100), &passed);
+                schedule.finish(ticket);
+            }
+        }
+        let counts = schedule.accounts.iter().map(|account| (account.issued + 5) / 10);
+        assert_eq!(Vec::from_iter(counts), [40, 20, 20, 20]);
     }
 
     #[test]

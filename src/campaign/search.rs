@@ -1,8 +1,10 @@
 //! A campaign: jobs that generate and check cases, and triage the failures that look new.
 
 mod batches;
+mod choice;
 mod compiling;
 mod example;
+mod lanes;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,12 +15,13 @@ use std::time::{Duration, Instant};
 use super::schedule::{Lane, Schedule, Shard, Ticket};
 use super::{Event, Listener, Summary, survey};
 use crate::device::Guards;
-use crate::findings::{Conclusion, Deduplicator, RawFailure, smallest_refused};
+use crate::findings::{Conclusion, Deduplicator, Pace, RawFailure, smallest_refused};
 use crate::model::case::Case;
 use crate::model::error::{Error, Result};
 use crate::model::verdict::{Checked, Effort, Verdict};
-use crate::runner::{Answer, Backend, JOB_MEMORY, Oracle, Tags};
+use crate::runner::{Answer, Backend, Oracle, Tags};
 use crate::search::generate::{Limits, Scale, Series};
+use crate::search::novelty::Novelty;
 use crate::search::space::Space;
 use crate::target::Target;
 use compiling::Compilations;
@@ -33,8 +36,8 @@ const CHECKED_BESIDE: u64 = 200;
 const PUNCTUAL_FROM: Duration = Duration::from_secs(120);
 /// More copies of a reference take time to start, which pays only for a target that has passed this many cases.
 const JUDGES_AFTER: u64 = 100;
-/// What a job in the small lane may allocate.
-const SMALL_MEMORY: u64 = 1 << 30;
+/// Where a sink is costly, a target does without one for this many faults. They name their kernel, too.
+const FAULTS_BEFORE_SINK: u32 = 3;
 
 #[derive(Default)]
 pub struct Settings {
@@ -54,6 +57,10 @@ struct State {
     summary: Summary,
     /// For each target, the GPU faults that it has cost.
     faults: Vec<u32>,
+    /// Of those, the ones that were no timeout, and that a sink may prevent.
+    strays: Vec<u32>,
+    /// The bytes that a large job has given up, and the other has yet to take.
+    handed_over: u64,
     /// For each target and scale, the cases that were first to reach some code.
     coverage_seeds: Vec<[Arc<Vec<Case>>; Scale::ALL.len()]>,
     /// For each target, the first case of each kernel that has yet to run in a huge one. Huge cases grow from these.
@@ -72,6 +79,7 @@ struct Campaign<'a> {
     /// Held throughout a triage, so that two jobs do not shrink one bug.
     deduplicators: Vec<Mutex<Deduplicator>>,
     compilations: Vec<Mutex<Compilations>>,
+    novelties: Vec<Mutex<Novelty>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -81,7 +89,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, listener: Listener) -> Result<Summary> {
     let (start, mut oracles): (_, Vec<_>) =
         (Instant::now(), (0..settings.jobs).map(|_| Oracle::new(backend)).collect());
-    let lanes = share_out(targets, settings, &mut oracles);
+    let lanes = lanes::share_out(targets, settings, &mut oracles);
     let learnt = survey::learn_all(targets, &mut oracles);
     let targets: &Vec<_> =
         &learnt.iter().zip(targets).map(|(known, plain)| known.as_ref().unwrap_or(plain).clone()).collect();
@@ -98,12 +106,17 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
     if backend.is_gpu() && settings.cases.is_none() {
         schedule.insist_on_huge_cases();
     }
+    for (index, target) in targets.iter().enumerate() {
+        schedule.set_dims(index, target.schema().vars.iter().filter(|var| var.is_dim).count());
+    }
     let summary = Summary { is_search: true, ..Summary::new(targets) };
     let count = targets.len();
     let state = Mutex::new(State {
         schedule,
         summary,
         faults: vec![0; count],
+        strays: vec![0; count],
+        handed_over: 0,
         coverage_seeds: vec![Default::default(); count],
         kernel_seeds: vec![Default::default(); count],
     });
@@ -111,9 +124,10 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
         Mutex::new(Deduplicator::new(target.clone(), space.clone(), settings.no_shrink))
     };
     let deduplicators = targets.iter().zip(&spaces).map(deduplicator).collect();
-    let compilations = targets.iter().map(|_| Mutex::default()).collect();
+    let (compilations, novelties) = targets.iter().map(|_| Default::default()).unzip();
     let judges = backend.judges(settings.jobs, count);
-    let campaign = &Campaign { targets, spaces, settings, listener, start, judges, state, deduplicators, compilations };
+    let campaign =
+        &Campaign { targets, spaces, settings, listener, start, judges, state, deduplicators, compilations, novelties };
     for (index, error) in learnt.into_iter().enumerate().filter_map(|(index, known)| Some((index, known.err()?))) {
         lock(&campaign.state).schedule.close(index);
         if backend.can_run(&targets[index]).is_err() { campaign.note(error) } else { campaign.report(index, error) }
@@ -131,8 +145,8 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
     }
     let over = &AtomicBool::new(false);
     std::thread::scope(|scope| {
-        let job = |(mut oracle, lane)| scope.spawn(move || campaign.work(&mut oracle, lane));
-        let jobs: Vec<_> = oracles.into_iter().zip(lanes).map(job).collect();
+        let job = |(job, (mut oracle, lane))| scope.spawn(move || campaign.work(job, &mut oracle, lane));
+        let jobs: Vec<_> = oracles.into_iter().zip(lanes).enumerate().map(job).collect();
         if backend.has_checkers_beside() {
             scope.spawn(|| campaign.check_beside(&mut Oracle::new(backend), over));
         }
@@ -145,30 +159,18 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
     Ok(summary)
 }
 
-/// Each job's lane. Jobs that share one GPU cannot all have its memory, so the first gets most of it.
-fn share_out(targets: &[Arc<Target>], settings: &Settings, oracles: &mut [Oracle]) -> Vec<Lane> {
-    let is_shared = settings.cases.is_none() && targets.iter().all(|target| target.profile().is_host_bound);
-    match oracles {
-        [first, others @ ..] if is_shared && first.backend.is_gpu() && !others.is_empty() => {
-            let free = first.backend.info.free_memory.saturating_sub(JOB_MEMORY * (1 + others.len() as u64));
-            first.max_memory = first.max_memory.min(free.max(SMALL_MEMORY));
-            others
-                .iter_mut()
-                .for_each(|other| (other.max_memory, other.emulated_memory) = (other.max_memory.min(SMALL_MEMORY), 0));
-            [Lane::Large].into_iter().chain(others.iter().map(|_| Lane::Small)).collect()
-        }
-        _ => vec![Lane::All; oracles.len()],
-    }
-}
-
 impl Campaign<'_> {
-    fn work(&self, oracle: &mut Oracle, lane: Lane) {
+    fn work(&self, job: usize, oracle: &mut Oracle, mut lane: Lane) {
         while !oracle.backend.is_interrupted() {
+            if lane == Lane::Large {
+                lane = self.hand_over(job, oracle);
+            }
             let mut state = lock(&self.state);
             let Some(ticket) = state.schedule.next(lane) else { break };
             let is_worth_judges = state.summary.targets[ticket.target].cases.passed >= JUDGES_AFTER;
-            let batch = (oracle.can_batch(&self.targets[ticket.target], if is_worth_judges { self.judges } else { 0 }))
-                .then(|| state.schedule.batch(ticket, self.settings.jobs));
+            let can_batch = oracle.can_batch(&self.targets[ticket.target], self.judges * usize::from(is_worth_judges));
+            let batch =
+                (can_batch && !self.is_scarce(ticket)).then(|| state.schedule.batch(ticket, self.settings.jobs));
             drop(state);
             let tried = match batch.filter(|batch| batch.len() > 1) {
                 Some(batch) => self.try_batches(oracle, &batch),
@@ -179,7 +181,8 @@ impl Campaign<'_> {
                 lock(&self.state).schedule.close(ticket.target);
                 self.report(ticket.target, error);
             }
-            let state = lock(&self.state);
+            let mut state = lock(&self.state);
+            state.schedule.finish(ticket);
             let (done, cases) = (state.schedule.progress(), state.schedule.issued());
             drop(state);
             (self.listener)(Event::Progress { done, cases });
@@ -246,14 +249,13 @@ impl Campaign<'_> {
 
     fn try_case(&self, oracle: &mut Oracle, ticket: Ticket, series: &Series, space: &Space) -> Result<()> {
         let (start, target, backend) = (Instant::now(), &self.targets[ticket.target], oracle.backend);
-        let case = series.case(space, ticket.index)?;
-        let tags = Tags::of(target, &case);
-        if ticket.must_be_huge && !tags.is_huge() {
-            return Ok(());
-        }
-        let faults = lock(&self.state).faults[ticket.target];
+        let Some(case) = self.choose(ticket, series, space)? else { return Ok(()) };
+        let (tags, state) = (Tags::of(target, &case), lock(&self.state));
+        let (faults, strays) = (state.faults[ticket.target], state.strays[ticket.target]);
+        drop(state);
         oracle.compiled_beside = Duration::ZERO;
-        let guards = if faults == 0 { Guards::Unmapped } else { Guards::Sink };
+        let allowed = if self.is_scarce(ticket) && target.profile().sink_is_costly { FAULTS_BEFORE_SINK } else { 1 };
+        let guards = if strays < allowed { Guards::Unmapped } else { Guards::Sink };
         let answer = match (faults > SCREEN_AFTER).then(|| self.screen(oracle, ticket.target, &case)).flatten() {
             Some(verdict) => verdict.into(),
             None => oracle.check(target, &case, guards, Effort::Quick)?,
@@ -262,6 +264,9 @@ impl Campaign<'_> {
             return Ok(());
         }
         lock(&self.compilations[ticket.target]).add(target, Some(&case), start.elapsed(), answer.compile_time);
+        if self.is_scarce(ticket) {
+            lock(&self.novelties[ticket.target]).add(space, series.limits, &case, &answer.verdict);
+        }
         // Compiling is not searching.
         let start = start + answer.compile_time + oracle.compiled_beside;
         self.record(oracle, (ticket, start), guards, tags, answer, || Ok(case))?;
@@ -288,6 +293,8 @@ impl Campaign<'_> {
         state.schedule.charge(ticket, start.elapsed(), &answer);
         state.summary.targets[ticket.target].count_tags(tags, &answer.verdict, oracle.backend.guards(guards));
         state.faults[ticket.target] += answer.faults;
+        state.strays[ticket.target] +=
+            u32::from(answer.faults > 0 && !matches!(answer.verdict, Verdict::Inconclusive(_)));
         if tags.is_huge() {
             state.schedule.count_huge_case(ticket.target, &answer.verdict);
         }
@@ -346,7 +353,7 @@ impl Campaign<'_> {
         // Of a campaign's cases, only an example is checked thoroughly.
         let at_own_shape = lock(&self.state).summary.targets[index].own_shape.map(|_| raw.effort == Effort::Thorough);
         let announce = |failure: &_| (self.listener)(Event::Shrinking { target, failure });
-        deduplicator.deadline = deadline;
+        deduplicator.pace = Pace { deadline, for_large_probes: self.time_for_large_probes(oracle) };
         match deduplicator.investigate(oracle, raw, &self.settings.corpus, &announce)? {
             Conclusion::Found(mut finding, unsaved) => {
                 (finding.found_after, finding.at_own_shape) = (Some(found_after), at_own_shape);

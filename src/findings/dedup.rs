@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::triage::{RawFailure, Triage};
+use super::signature::share_a_kernel;
+use super::triage::{Pace, RawFailure, Triage};
 use super::{Finding, KnownBugs, are_apart, keep};
 use crate::findings::corpus::Saved;
 use crate::model::case::Case;
@@ -19,8 +20,7 @@ pub struct Deduplicator {
     space: Arc<Space>,
     /// Failures are saved as they were found.
     no_shrink: bool,
-    /// By when shrinking should be over.
-    pub deadline: Option<Instant>,
+    pub pace: Pace,
     known: Vec<Saved>,
     /// The corpus's known bugs that the search has yet to meet. `None` until its first failure.
     accepted: Option<KnownBugs>,
@@ -42,14 +42,24 @@ fn explains(saved: &Saved, target: &Target, space: &Space, case: &Case, failure:
     let is_huge = |case| target.largest_buffer(case) > 1 << 31;
     let is_apart =
         !target.profile().can_emulate && failure.kind == Kind::OutOfBounds && is_huge(case) && !is_huge(&saved.case);
+    // A case that is not shrunk has more than it needs, so its kernel says more than its explanation does.
+    let same_kernel = saved.explanation.unfinished && share_a_kernel(&saved.finding, failure) == Some(true);
     saved.finding.resembles(failure)
         && !are_apart(target, (&saved.case, &saved.finding), (case, failure))
-        && (same_line || !is_apart && saved.explanation.covers(space, case))
+        && (same_line || !is_apart && (same_kernel && saved.known.is_none() || saved.explanation.covers(space, case)))
 }
 
 impl Deduplicator {
     pub fn new(target: Arc<Target>, space: Arc<Space>, no_shrink: bool) -> Self {
-        Self { target, space, no_shrink, deadline: None, known: Vec::new(), accepted: None, fruitless: Vec::new() }
+        Self {
+            target,
+            space,
+            no_shrink,
+            pace: Pace::default(),
+            known: Vec::new(),
+            accepted: None,
+            fruitless: Vec::new(),
+        }
     }
 
     pub fn has_seen(&self, failure: &Failure) -> bool {
@@ -79,7 +89,7 @@ impl Deduplicator {
 
         on_triage(&failure);
         let start = Instant::now();
-        let triage = Triage::new(oracle, target, space, avoided).until(self.deadline);
+        let triage = Triage::new(oracle, target, space, avoided).at(self.pace);
         let saved = if self.no_shrink { Ok(triage.unshrunk(raw)) } else { triage.run(raw)? };
         let saved = match saved {
             Ok(saved) => Saved { case: oracle.prepared(target, &saved.case)?, ..saved },

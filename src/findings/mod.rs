@@ -23,7 +23,7 @@ pub use dedup::{Conclusion, Deduplicator};
 pub use known::KnownBugs;
 pub use refusal::smallest_refused;
 pub use signature::{Harm, Signature};
-pub use triage::{RawFailure, Triage};
+pub use triage::{Pace, RawFailure, Triage};
 
 #[derive(Clone, Debug)]
 pub struct Finding {
@@ -43,11 +43,15 @@ impl Finding {
     }
 }
 
-/// Whether two failures at one line are two bugs: an overrun, and an offset that wraps in a large case.
+/// Whether two failures that resemble each other are two bugs: in two kernels, or an overrun and an offset that
+/// wraps in a large case.
 fn are_apart(target: &Target, a: (&Case, &Failure), b: (&Case, &Failure)) -> bool {
-    [(a, b), (b, a)].into_iter().any(|((case, wrapped), (_, overrun))| {
-        says_wrapped(&wrapped.message) && says_past_the_end(&overrun.message) && target.largest_buffer(case) > 1 << 28
-    })
+    signature::share_a_kernel(a.1, b.1) == Some(false)
+        || [(a, b), (b, a)].into_iter().any(|((case, wrapped), (_, overrun))| {
+            says_wrapped(&wrapped.message)
+                && says_past_the_end(&overrun.message)
+                && target.largest_buffer(case) > 1 << 28
+        })
 }
 
 /// Stores a triaged failure in the corpus. It is a finding even if that fails.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::corpus::Saved;
 use crate::model::tensor::Tensor;
-use crate::model::verdict::Kind;
+use crate::model::verdict::{Failure, Kind};
 use crate::target::Target;
 use crate::target::ptx::family;
 
@@ -15,7 +15,7 @@ const WRAPS: u32 = 31;
 /// Findings with equal signatures are one defect, whatever their ops, dtypes and cases.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Signature {
-    /// Without its template arguments. It is left out where a place says more.
+    /// The same for every dtype. It is left out where a place says more.
     pub kernel: Option<String>,
     pub kind: Kind,
     /// The lines at which it happens, as `file:line`, the innermost first.
@@ -63,6 +63,19 @@ fn has_empty_tensor(saved: &Saved) -> bool {
     saved.case.dims.values().any(|&n| n == 0)
 }
 
+/// Without its template arguments, and without the type and all that follows it in a generated name.
+fn stem(kernel: &str) -> String {
+    let is_type = |word: &str| ["f16", "bf16", "f32", "f64", "tf32"].iter().any(|name| word.starts_with(name));
+    let family = family(kernel);
+    let words = family.split('_').enumerate().take_while(|(at, word)| *at == 0 || !is_type(word));
+    Vec::from_iter(words.map(|(_, word)| word)).join("_")
+}
+
+/// `None` unless a GPU has named the kernels of both.
+pub(super) fn share_a_kernel(a: &Failure, b: &Failure) -> Option<bool> {
+    Some(stem(a.kernel.as_ref()?) == stem(b.kernel.as_ref()?))
+}
+
 impl Signature {
     /// An old report has its case files and no target.
     pub fn of(saved: &Saved, target: Option<&Target>) -> Self {
@@ -91,14 +104,14 @@ impl Signature {
         let start = only.and_then(|cuda| cuda.first_line(saved.case.dtype));
         let place = Vec::from_iter(start.map(|(file, line)| format!("{}:{line}", path(&file))));
         let named = failure.kernel.as_ref().or(failure.sites.first().map(|site| &site.kernel));
-        let kernel = named.filter(|_| place.is_empty()).map(|name| family(name));
+        let kernel = named.filter(|_| place.is_empty()).map(|name| stem(name));
         let op = (place.is_empty() && kernel.is_none()).then(|| saved.case.op.clone());
         // Shrinking often stops early on a large case, which then has more than it needs.
         let is_strided = threshold.is_none() && saved.case.tensors.values().any(|tensor| !tensor.layout.is_row_major());
         let needs = [(Need::Empty, has_empty_tensor(saved)), (Need::Strides, is_strided)];
         let vars =
             target.iter().filter(|_| op.is_some() && threshold.is_none()).flat_map(|target| &target.schema().vars);
-        let switches = vars.filter(|var| !var.is_dim && var.max.abs_diff(var.min) < 8).filter_map(|var| {
+        let switches = vars.filter(|var| var.is_switch()).filter_map(|var| {
             let own = saved.case.choices.get(&var.name).filter(|own| var.choices.first() != Some(own)).cloned();
             Some((
                 var.name.clone(),

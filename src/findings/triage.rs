@@ -57,6 +57,15 @@ impl RawFailure {
 /// A saved case or, for a failure that a busy machine can cause, the news that it did not repeat.
 pub type Triaged = std::result::Result<Saved, &'static str>;
 
+/// What a campaign can spare for a triage, if that is less than usual.
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    /// By when shrinking should be over.
+    pub deadline: Option<Instant>,
+    /// Once costly probes have taken this long, only cheap ones run.
+    pub for_large_probes: Option<Duration>,
+}
+
 /// Where the shrinker's probes run.
 #[derive(Clone, Copy, PartialEq)]
 enum ProbeOn {
@@ -101,6 +110,8 @@ pub struct Triage<'a, 'b> {
     share: f64,
     /// The costly probes that have passed on the emulator and were kept from the GPU. `None` if none may be.
     spared: Option<Vec<Case>>,
+    /// What is left for the costly probes that do run.
+    for_large_probes: Duration,
 }
 
 impl<'a, 'b> Triage<'a, 'b> {
@@ -118,13 +129,15 @@ impl<'a, 'b> Triage<'a, 'b> {
             faults: 0,
             share: 1.0,
             spared: Some(Vec::new()),
+            for_large_probes: Duration::MAX,
         }
     }
 
-    /// Shortens its times to end by then, though never to less than a tenth.
-    pub fn until(self, deadline: Option<Instant>) -> Self {
+    /// Shortens its times to end by the deadline, though never to less than a tenth.
+    pub fn at(self, Pace { deadline, for_large_probes }: Pace) -> Self {
         let left = deadline.map_or(EXPLAIN_TIME, |deadline| deadline.saturating_duration_since(self.start));
-        Self { share: left.div_duration_f64(EXPLAIN_TIME).clamp(0.1, 1.0), ..self }
+        let for_large_probes = for_large_probes.unwrap_or(Duration::MAX);
+        Self { for_large_probes, share: left.div_duration_f64(EXPLAIN_TIME).clamp(0.1, 1.0), ..self }
     }
 
     pub fn run(mut self, raw: RawFailure) -> Result<Triaged> {
@@ -312,6 +325,11 @@ impl<'a, 'b> Triage<'a, 'b> {
         foreseen.or_else(|| Some(self.check(case, guards).ok()?.verdict))
     }
 
+    fn is_costly(&self, case: &Case) -> bool {
+        let spans = case.tensors.values().map(|tensor| tensor.layout.span());
+        spans.chain([self.target.largest_buffer(case)]).any(|elements| elements > COSTLY_ELEMENTS)
+    }
+
     /// One bug can show in different ways as `original` shrinks to `case`. The emulator samples a
     /// large case, so it places a GPU's failure only at some sizes, and meets a stray index at
     /// whichever line a sampled block uses it first.
@@ -351,7 +369,7 @@ impl<'a, 'b> Triage<'a, 'b> {
         let extra = TIME_PER_LISTED * listed as u32;
         let [to_shrink, to_explain] = [SHRINK_TIME, EXPLAIN_TIME].map(|time| time.mul_f64(self.share) + extra);
         let (space, deadline, explaining) = (self.space, Cell::new(to_shrink), Cell::new(false));
-        let mut last_seen = symptom.clone();
+        let (mut last_seen, is_cut_short) = (symptom.clone(), Cell::new(false));
         let mut predicate = |candidate: &Case| {
             let max_faults = MAX_FAULTS + if explaining.get() { 2 } else { 0 };
             if self.start.elapsed() > deadline.get()
@@ -360,7 +378,14 @@ impl<'a, 'b> Triage<'a, 'b> {
             {
                 return Probe::Stop;
             }
-            let Some(verdict) = self.probe(probe_on, candidate, &last_seen) else { return Probe::Other };
+            let (start, is_costly) = (Instant::now(), self.is_costly(candidate));
+            if is_costly && self.for_large_probes.is_zero() {
+                is_cut_short.set(true);
+                return Probe::Other;
+            }
+            let verdict = self.probe(probe_on, candidate, &last_seen);
+            self.for_large_probes = self.for_large_probes.saturating_sub(start.elapsed() * u32::from(is_costly));
+            let Some(verdict) = verdict else { return Probe::Other };
             let mut failures = verdict.failures();
             failures.sort_by_key(|other| !other.resembles(&last_seen));
             if let Some(other) =
@@ -387,7 +412,7 @@ impl<'a, 'b> Triage<'a, 'b> {
         };
         let mut shrinker = Shrinker::new(space, case.clone(), &mut predicate);
         let small = shrinker.shrink().clone();
-        let unfinished = shrinker.stopped();
+        let unfinished = shrinker.stopped() || is_cut_short.get();
         deadline.set(to_explain);
         explaining.set(true);
         let explanation = Explanation {
@@ -408,7 +433,9 @@ impl<'a, 'b> Triage<'a, 'b> {
                 failures += 1;
                 found.get_or_insert(failure);
             }
-            if faults > 0 || (found.is_some() && self.start.elapsed() > EXPLAIN_TIME.mul_f64(self.share)) {
+            let is_late = self.start.elapsed() > EXPLAIN_TIME.mul_f64(self.share)
+                || self.for_large_probes.is_zero() && self.is_costly(case);
+            if faults > 0 || found.is_some() && is_late {
                 break;
             }
         }

@@ -12,8 +12,9 @@ use crate::target::manifest::Rule;
 
 /// This many wrong elements show their pattern, and the rest of the output is left unread.
 const ENOUGH_WRONG: u64 = 1 << 16;
-/// The elements of an output in a spot check.
+/// The most elements of an output in a spot check, and the operations that more than two may take.
 const SPOTS: u64 = 1 << 14;
+const SPOT_WORK: u64 = 1 << 21;
 /// The cost of looking at every patch of a sparse input.
 const SPARSE_TERMS: i128 = 256;
 
@@ -42,7 +43,8 @@ impl Finished<'_> {
         }
         // A second run under other poison must look at the same windows.
         let seed = self.case.digest_at(Placement::default());
-        let affordable = (self.budget() / cost).min(if self.extent == Extent::Spots { SPOTS } else { u64::MAX });
+        let most = if self.extent == Extent::Spots { (SPOT_WORK / cost).clamp(2, SPOTS) } else { u64::MAX };
+        let affordable = (self.budget() / cost).min(most);
         let lead = self.extent.lead().filter(|(output, _)| *output == index).map(|(_, flat)| flat);
         let sampling = Sampling { len, row, affordable, seed, lead };
         let windows = match device.known(index) {

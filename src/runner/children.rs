@@ -91,11 +91,10 @@ impl Runner for Children {
         self.with_prepared(target, case, |own, case| match target.profile().runtime {
             Runtime::Ptx => run_in(&mut own.device, target, case, options),
             Runtime::PyTorch => own.in_python(target, options, |torch, executor| {
-                torch.configurations.clear();
                 let mut outcome = executor.run(torch, case, options)?;
                 if let Outcome::Verdict(Verdict::Fail(first)) = &mut outcome {
-                    first.notes.extend(torch.configurations.clone());
-                    first.also.iter_mut().for_each(|other| other.notes.extend(torch.configurations.clone()));
+                    torch.annotate(target, first);
+                    first.also.iter_mut().for_each(|other| torch.annotate(target, other));
                 }
                 Ok(outcome)
             }),

@@ -3,5 +3,6 @@
 
 pub mod generate;
 pub mod given;
+pub mod novelty;
 pub mod shrink;
 pub mod space;

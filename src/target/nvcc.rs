@@ -101,9 +101,15 @@ fn check_quotable(text: &str, special: &str) -> Result<()> {
     found.map_or(Ok(()), |c| Err(Error::input(format!("nvcc cannot take {text}, because it holds {c:?}"))))
 }
 
+/// Whether an option links one of the toolkit's libraries, or cuDNN.
+fn is_nvidias_library(flag: &str) -> bool {
+    const NAMES: [&str; 8] = ["cuda", "cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "cutensor"];
+    flag.strip_prefix("-l").is_some_and(|name| NAMES.iter().any(|start| name.starts_with(start)))
+}
+
 /// Whether an option has nvcc or the linker read a file that is not among the listed dependencies.
 fn brings_unlisted_files(flag: &str) -> bool {
-    let is_library = flag.starts_with("-l") && !flag.starts_with("-lcu") && flag != "-lineinfo";
+    let is_library = flag.starts_with("-l") && !is_nvidias_library(flag) && flag != "-lineinfo";
     is_library
         || ["-optf", "--options-file", "--library", "-Xlinker", "--linker"].iter().any(|start| flag.starts_with(start))
         || [".o", ".a", ".so", ".c", ".cc", ".cpp", ".cxx", ".cu"].iter().any(|ending| flag.ends_with(ending))
@@ -173,7 +179,7 @@ impl Job {
 
     /// The same for plain C++ and objects. NVIDIA's libraries are left out, since they would use the real runtime.
     pub fn run_on_host_code(&self, task: &[&OsStr]) -> Result<String> {
-        let is_library = |arg: &OsString| arg.to_string_lossy().starts_with("-lcu");
+        let is_library = |arg: &OsString| is_nvidias_library(&arg.to_string_lossy());
         self.run_with(self.args.iter().skip(AS_CUDA.len()).filter(|arg| !is_library(arg)), task)
     }
 

@@ -48,24 +48,32 @@ class Watch:
 
     def __init__(self, channel: Channel) -> None:
         self.channel, self.thread = channel, threading.get_ident()
-        self.is_on = self.has_compiled = False
+        self.is_on = self.has_compiled = self.was_compiling = False
         threading.Thread(target=self.poll, daemon=True).start()
+        sys.addaudithook(self.on_event)
 
     def poll(self) -> None:
-        was_compiling = False
         while True:
             time.sleep(POLL_SECONDS)
-            with self.channel.lock:
-                now = self.is_on and is_compiling(sys._current_frames().get(self.thread))
-                if self.is_on and (now or was_compiling):
-                    self.channel.send({"compiling": now})
-                was_compiling = now
-                self.has_compiled |= now
+            self.sample()
+
+    def on_event(self, event: str, args: object) -> None:
+        """A compiler that finds its result in a cache on disk may be done between two samples."""
+        if event == "open" and self.is_on and not self.was_compiling:
+            self.sample()
+
+    def sample(self) -> None:
+        with self.channel.lock:
+            now = self.is_on and is_compiling(sys._current_frames().get(self.thread))
+            if self.is_on and (now or self.was_compiling):
+                self.channel.send({"compiling": now})
+            self.was_compiling = now
+            self.has_compiled |= now
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         keep_compiled()
-        self.is_on, self.has_compiled = True, False
+        self.is_on, self.has_compiled, self.was_compiling = True, False, False
         try:
             yield
         finally:

@@ -29,7 +29,7 @@ class Launches:
             self.library.guard_rest()
 
     @contextlib.contextmanager
-    def listed_in(self, launches: list[Json], waits: bool) -> Iterator[None]:
+    def listed_in(self, launches: list[Json], waits: bool, backward: bool) -> Iterator[None]:
         """`waits` has each kernel end before the next starts, so that a fault is known to be its own."""
         if not self.library:
             yield
@@ -41,4 +41,4 @@ class Launches:
             for line in self.library.guard_launches().decode().splitlines():
                 *numbers, symbol = line.split(" ", 4)
                 status, *grid = map(int, numbers)
-                launches.append({"symbol": symbol, "grid": grid, "status": status})
+                launches.append({"symbol": symbol, "grid": grid, "status": status, "backward": backward})

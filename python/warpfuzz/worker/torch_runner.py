@@ -198,7 +198,7 @@ class Runner:
         if is_alone:
             self.channel.send({"started": {"backward": False}})
         with GPU.pretending(), target.within(scope):
-            with listed_in(launches, waits):
+            with listed_in(launches, waits, False):
                 outputs = target.forward(target.code, scope)
             outputs = [target.conform(y, DTYPES[dtype], scope) for y, (dtype, _) in zip(outputs, case["outputs"])]
             ended["wrong_shapes"] = self.keep(outputs, case["outputs"], is_alone)
@@ -210,7 +210,7 @@ class Runner:
                 ended["backward"] = True
                 if is_alone:
                     self.channel.send({"started": {"backward": True}})
-                with listed_in(launches, waits):
+                with listed_in(launches, waits, True):
                     outputs += target.backward(outputs, scope)
                 ended["wrong_shapes"] = self.keep(outputs, case["outputs"], is_alone)
 

@@ -10,7 +10,6 @@ use crate::model::op::Role;
 use crate::model::process::Death;
 use crate::model::verdict::{Failure, Kind};
 use crate::reference::python::without_numbers;
-use crate::target::ptx::{demangle, family};
 use crate::target::{Plan, Target, distance_from};
 
 const OUT_OF_MEMORY: [&str; 5] =
@@ -44,6 +43,13 @@ const VAGUE: [&str; 4] =
 /// With fewer bytes free on the GPU, such an error counts as a lack of memory.
 const LIBRARY_ROOM: u64 = 1 << 30;
 
+/// The kernels with which PyTorch copies, fills and converts around any op.
+const PLUMBING: [&str; 3] = [
+    "at::native::elementwise_kernel",
+    "at::native::unrolled_elementwise_kernel",
+    "at::native::vectorized_elementwise_kernel",
+];
+
 /// PyTorch's allocator rounds each buffer up to a multiple of this.
 const ALLOCATOR_UNIT: u64 = 512;
 
@@ -64,15 +70,24 @@ pub fn no_memory() -> Run {
     Run::Skipped("the device ran out of memory".into())
 }
 
-/// Names the kernel of a fault or a rejected launch, if that was seen, and of a stray write if only one ran.
-fn with_kernel(failure: Failure, launches: &[Launched]) -> Failure {
-    let culprit = match (failure.kind, launches) {
-        (Kind::Exception | Kind::InputModified, _) => None,
-        (Kind::OutOfBounds, [only]) => Some(only),
-        (kind, _) => launches.iter().find(|it| it.status != 0 && fault(it.status).is_none() == (kind == Kind::Launch)),
+/// The launch in one pass of the only kernel that is its own.
+pub fn only_kernel(launches: &[Launched], backward: bool) -> Option<&Launched> {
+    let is_own = |it: &&Launched| it.backward == backward && !PLUMBING.contains(&it.kernel().as_str());
+    let mut own = launches.iter().filter(is_own);
+    own.next().filter(|first| own.all(|other| other.kernel() == first.kernel()))
+}
+
+/// Names the kernel of a fault or a rejected launch, if that was seen, and of a stray write if only one can have made it.
+fn with_kernel(failure: Failure, launches: &[Launched], backward: bool) -> Failure {
+    let failed =
+        |kind| launches.iter().find(|it| it.status != 0 && fault(it.status).is_none() == (kind == Kind::Launch));
+    let culprit = match failure.kind {
+        Kind::Exception | Kind::InputModified => None,
+        Kind::OutOfBounds => failed(Kind::OutOfBounds).or_else(|| only_kernel(launches, backward)),
+        kind => failed(kind),
     };
-    let Some(Launched { symbol, grid: [x, y, z], .. }) = culprit else { return failure };
-    let kernel = family(&demangle(symbol));
+    let Some(launch @ Launched { grid: [x, y, z], .. }) = culprit else { return failure };
+    let kernel = launch.kernel();
     let note = format!("the kernel is `{kernel}`, with a grid of {} x {} x {}", grouped(*x), grouped(*y), grouped(*z));
     Failure { kernel: Some(kernel), ..failure.note(note) }
 }
@@ -91,13 +106,14 @@ impl Ending<'_> {
         let is_contained = ended.status == 0
             && self.plan.placement.flush == Side::End
             && ended.damage.iter().all(|damage| damage.bytes > 0);
+        let placed = |failure, backward| self.in_pass(with_kernel(failure, &ended.launches, backward), backward);
         let damage = ended.damage.iter().map(|damage| match self.describe(damage) {
             // Inputs are checked only once, at the end.
             failure if failure.kind == Kind::InputModified => failure,
             failure => {
                 let padding = damage.bytes as i64..damage.bytes.next_multiple_of(ALLOCATOR_UNIT) as i64;
                 let in_padding = is_contained && padding.contains(&damage.at);
-                self.in_pass(with_kernel(Failure { in_padding, ..failure }, &ended.launches), damage.backward)
+                placed(Failure { in_padding, ..failure }, damage.backward)
             }
         });
         let mutated = || self.target.manifest.mutated.iter().map(|&index| &self.plan.buffers[index].name);
@@ -107,7 +123,7 @@ impl Ending<'_> {
         let mut failures: Vec<Failure> = damage.filter(|failure| !is_declared(failure)).collect();
         failures.dedup_by(|next, last| next.resembles(last));
         if let Some(fault) = fault(ended.status) {
-            let all = [self.in_pass(with_kernel(fault, &ended.launches), ended.backward)].into_iter().chain(failures);
+            let all = [placed(fault, ended.backward)].into_iter().chain(failures);
             return Ok(Failure::join(all).map_or(Run::Complete, Run::Failed));
         }
         let is_memory = |raised: &Raised| {
@@ -120,9 +136,7 @@ impl Ending<'_> {
             otherwise = Err(Error::harness(format!("CUDA failed with status {}", ended.status)));
         } else if let Some(raised) = &ended.raised {
             match self.exception(raised, ended.backward) {
-                Ok(Run::Failed(failure)) => {
-                    failures.push(self.in_pass(with_kernel(failure, &ended.launches), ended.backward))
-                }
+                Ok(Run::Failed(failure)) => failures.push(placed(failure, ended.backward)),
                 other => otherwise = other,
             }
         }
@@ -234,15 +248,22 @@ impl Ending<'_> {
 
 #[test]
 fn a_failure_names_a_kernel_only_if_the_launches_show_which() {
-    let named = |kind, statuses: &[i32]| {
-        let launch = |(symbol, &status): (&str, _)| Launched { symbol: symbol.into(), grid: [1, 70_000, 1], status };
-        let launches = Vec::from_iter(["_Z5firstIfEvPT_", "second"].into_iter().zip(statuses).map(launch));
-        with_kernel(Failure::new(kind, ""), &launches)
+    const COPY: &str = "_ZN2at6native18elementwise_kernelILi128ELi2EEEvi";
+    let named = |kind, launches: &[(&str, i32, bool)]| {
+        let launch = |&(symbol, status, backward): &(&str, _, _)| Launched {
+            symbol: symbol.into(),
+            grid: [1, 70_000, 1],
+            status,
+            backward,
+        };
+        with_kernel(Failure::new(kind, ""), &Vec::from_iter(launches.iter().map(launch)), false)
     };
-    assert_eq!(named(Kind::Launch, &[0, 1]).notes, ["the kernel is `second`, with a grid of 1 x 70,000 x 1"]);
-    assert_eq!(named(Kind::OutOfBounds, &[0]).kernel.unwrap(), "first");
-    assert_eq!(named(Kind::OutOfBounds, &[0, 700]).kernel.unwrap(), "second");
+    let both = |kind, [a, b]: [i32; 2]| named(kind, &[("_Z5firstIfEvPT_", a, false), ("second", b, false)]);
+    assert_eq!(both(Kind::Launch, [0, 1]).notes, ["the kernel is `second`, with a grid of 1 x 70,000 x 1"]);
+    assert_eq!(both(Kind::OutOfBounds, [0, 700]).kernel.unwrap(), "second");
     for (kind, statuses) in [(Kind::OutOfBounds, [0, 0]), (Kind::OutOfBounds, [0, 1]), (Kind::Launch, [0, 700])] {
-        assert_eq!(named(kind, &statuses).kernel, None);
+        assert_eq!(both(kind, statuses).kernel, None);
     }
+    let among_others = [(COPY, 0, false), ("_Z5firstIfEvPT_", 0, false), ("second", 0, true)];
+    assert_eq!(named(Kind::OutOfBounds, &among_others).kernel.unwrap(), "first");
 }

@@ -63,7 +63,7 @@ impl Torch {
             for (&output, &bytes) in sent.iter().zip(&ended.sent) {
                 written[output] = rest.split_off(..bytes as usize)?.to_vec();
             }
-            let kernels = ended.launches.iter().map(|launch| self.kernel_name(&launch.symbol)).collect();
+            let kernels = ended.launches.iter().map(|launch| self.kernel_name(launch)).collect();
             Some(Ended { run: Ending { target, plan }.interpret(ended).ok()?, written, kernels })
         };
         Some(plans.iter().zip(all).map_while(settle).collect())

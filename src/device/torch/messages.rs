@@ -17,6 +17,7 @@ use crate::model::tensor::{DType, FillFields, Tensor};
 use crate::reference::python::PythonError;
 use crate::target::learnt::{self, Learnt, Question};
 use crate::target::manifest::PythonCode;
+use crate::target::ptx::{demangle, family};
 use crate::target::{Plan, Target};
 
 #[derive(Serialize)]
@@ -328,13 +329,21 @@ pub struct Ended {
 }
 
 /// A kernel that ran on a GPU, or was to.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Launched {
     pub symbol: String,
     /// The largest along each axis, or that of the launch which failed.
     pub grid: [u32; 3],
     /// The `CUresult` of its rejection or its fault.
     pub status: i32,
+    pub backward: bool,
+}
+
+impl Launched {
+    /// Its name, without template arguments.
+    pub fn kernel(&self) -> String {
+        family(&demangle(&self.symbol))
+    }
 }
 
 #[derive(Deserialize)]

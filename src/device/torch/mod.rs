@@ -15,16 +15,15 @@ use crate::model::case::Case;
 use crate::model::error::{Error, Result, Source};
 use crate::model::process::{Lost, Process, Reply as Answer, retrying};
 use crate::model::tensor::MAX_RANK;
-use crate::model::verdict::Effort;
+use crate::model::verdict::{Effort, Failure};
 use crate::reference::python::PythonError;
 use crate::reference::{self, Chunk, Downloaded, Extremes, Fold, Prepared, Readback};
 use crate::target::learnt::{self, Question};
 use crate::target::manifest::Rule;
-use crate::target::ptx::{demangle, family};
 use crate::target::{Plan, Target};
 use emulation::{Emulation, Occasion};
 use ending::Ending;
-use messages::{Filled, Reply, Request};
+use messages::{Filled, Launched, Reply, Request};
 
 pub use emulation::NO_KERNEL;
 pub use ending::is_internal;
@@ -67,7 +66,9 @@ pub struct Torch {
     /// What the runs since it was cleared have spent on compiling.
     pub compile_time: Duration,
     /// The configuration of each autotuned kernel in the last run, in words.
-    pub configurations: Vec<String>,
+    configurations: Vec<String>,
+    /// What that run launched.
+    last: Vec<Launched>,
     /// The kernels that the runs since it was cleared have launched on a GPU, each with its largest grid.
     pub launches: Vec<(String, [u32; 3])>,
     /// Their names, by their symbols.
@@ -120,6 +121,7 @@ impl Torch {
             max_memory: 0,
             timeout: None,
             configurations: Vec::new(),
+            last: Vec::new(),
             compile_time: Duration::ZERO,
             launches: Vec::new(),
             names: HashMap::new(),
@@ -205,8 +207,23 @@ impl Torch {
         Ok(None)
     }
 
-    fn kernel_name(&mut self, symbol: &str) -> String {
-        self.names.entry(symbol.into()).or_insert_with(|| family(&demangle(symbol))).clone()
+    fn kernel_name(&mut self, launch: &Launched) -> String {
+        self.names.entry(launch.symbol.clone()).or_insert_with(|| launch.kernel()).clone()
+    }
+
+    /// Adds what the last run shows of a failure's cause. A user's own function may go wrong between its kernels,
+    /// so only a stock op's wrong value is put down to one.
+    pub fn annotate(&self, target: &Target, failure: &mut Failure) {
+        failure.notes.extend(self.configurations.clone());
+        let output = failure.buffer.as_ref().and_then(|name| target.schema().tensor_index(name));
+        if let Some((output, callable)) = output.zip(target.manifest.callable.as_ref())
+            && failure.is_value()
+            && !target.profile().has_own_kernels
+            && let Some(kernel) = ending::only_kernel(&self.last, output >= callable.own).map(Launched::kernel)
+        {
+            failure.notes.push(format!("apart from elementwise ones, the only kernel of its pass is `{kernel}`"));
+            failure.kernel = Some(kernel);
+        }
     }
 
     /// For a request that runs the user's code on no case.
@@ -317,6 +334,7 @@ impl Torch {
     }
 
     fn try_run(&mut self, target: &Arc<Target>, plan: &Plan, guards: Guards, effort: Effort) -> Result<Answer<Run>> {
+        (self.configurations, self.last) = Default::default();
         // With a broadcast input, a case of a few bytes can keep a CPU busy until its timeout.
         let as_dense = plan.buffers.iter().map(|buffer| buffer.tensor.layout.numel()).max().unwrap_or(0);
         if !self.is_gpu
@@ -372,9 +390,10 @@ impl Torch {
             }
         }
         for launch in &ended.launches {
-            let name = self.kernel_name(&launch.symbol);
+            let name = self.kernel_name(launch);
             self.launches.push((name, launch.grid));
         }
+        self.last.clone_from(&ended.launches);
         self.has_triton |= ended.has_kernels;
         if ended.status != 0 {
             self.faulted |= fault(ended.status).is_some();

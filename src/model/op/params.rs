@@ -102,6 +102,11 @@ impl ParamTable {
 }
 
 impl Var {
+    /// A parameter of few values, which chooses the code.
+    pub fn is_switch(&self) -> bool {
+        !self.is_dim && self.max.abs_diff(self.min) < 8
+    }
+
     pub const MAX: usize = 64;
 
     /// Adds dims and then parameters to `vars`.

@@ -27,8 +27,6 @@ pub use nearby::edit;
 pub use series::Series;
 pub use tiles::add_tiles;
 
-const REDRAWS: usize = 3;
-
 /// Size classes, which the campaign schedules by cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scale {
@@ -77,28 +75,12 @@ pub fn generate(space: &Space, limits: Limits, bytes: &mut Unstructured) -> Resu
         (10, Scale::Far),
     ]);
     let scale = limits.scale.unwrap_or(drawn);
-    let mut dtype = draw.pick(&space.manifest.promise.dtypes);
+    let dtype = draw.pick(&space.manifest.promise.dtypes);
     // A long stride over a few elements reaches a large offset at little cost.
     let far = scale == Scale::Far && layouts::can_slice(space) && !draw.one_in(4);
     let scale = if far { draw.weighted(&[(3, Scale::Tiny), (1, Scale::Small)]) } else { scale };
-    let mut vars = shapes::choose(space, dtype, scale, limits.max_memory, draw)?;
-    // Where there is time for only a few huge cases, one that falls short is mostly drawn again.
-    if scale == Scale::Huge && space.manifest.profile.is_slow_when_huge && !draw.one_in(8) {
-        for _ in 0..REDRAWS {
-            if passes_2_31(space, &vars, dtype) {
-                break;
-            }
-            let fresh = self::bytes(draw.seed(), 0);
-            dtype = draw.pick(&space.manifest.promise.dtypes);
-            vars = shapes::choose(space, dtype, scale, limits.max_memory, &mut Draw(&mut Unstructured::new(&fresh)))?;
-        }
-    }
+    let vars = shapes::choose(space, dtype, scale, limits.max_memory, draw)?;
     furnish(space, &vars, dtype, far, limits, draw)
-}
-
-fn passes_2_31(space: &Space, vars: &[i64], dtype: DType) -> bool {
-    let tensors = &space.schema().tensors;
-    (space.manifest.sizes(vars, dtype, &[])).is_ok_and(|sizes| tensors.iter().any(|decl| sizes.numel(decl) > 1 << 31))
 }
 
 /// Gives valid variables their tensors.

@@ -22,7 +22,12 @@ pub struct Series {
 
 impl Series {
     pub fn case(&self, space: &Space, index: u64) -> Result<Case> {
-        let bytes = bytes(self.seed, index);
+        self.alternative(space, index, 0)
+    }
+
+    /// The same for `nth` 0, and otherwise another case that could take its place, near the same parent.
+    pub fn alternative(&self, space: &Space, index: u64, nth: u64) -> Result<Case> {
+        let bytes = bytes(if nth == 0 { self.seed } else { mix(self.seed, nth) }, index);
         let turn = Some(mix(0, index) as usize).filter(|random| random % 3 == 0).map(|random| random / 3);
         let parent = turn.and_then(|turn| turn.checked_rem(self.parents.len())).map(|at| &self.parents[at]);
         // A space whose sizes are pinned, to save compiling, may not hold the parent.

@@ -22,6 +22,10 @@ pub(super) fn choose(space: &Space, dtype: DType, scale: Scale, max_memory: u64,
         walk.lean = true;
         widen_block(space, &mut walk, draw);
     } else if scale != Scale::Tiny && !space.quantities.is_empty() {
+        if is_scarce(space, scale) && draw.one_in(4) {
+            // A second size may have to be large before the first can be.
+            Edge::choose(space, Scale::Medium, draw).reach(space, &mut walk, draw);
+        }
         let edge = Edge::choose(space, scale, draw);
         if !edge.reach(space, &mut walk, draw) {
             // The small values multiplied some other buffer past the limits, so do without them.
@@ -63,6 +67,11 @@ pub(super) fn choose(space: &Space, dtype: DType, scale: Scale, max_memory: u64,
     walk.finish()
 }
 
+/// Whether a campaign runs only a few such cases, each chosen from many.
+fn is_scarce(space: &Space, scale: Scale) -> bool {
+    scale == Scale::Huge && space.manifest.profile.is_slow_when_huge
+}
+
 /// The parent's variables with one of them moved: a little, or to an edge.
 pub(super) fn vary(space: &Space, parent: &Case, scale: Scale, max_memory: u64, draw: &mut Draw) -> Result<Vec<i64>> {
     let (max_bytes, max_work) = scale.budget();
@@ -71,8 +80,7 @@ pub(super) fn vary(space: &Space, parent: &Case, scale: Scale, max_memory: u64, 
     if !space.quantities.is_empty() {
         let var = draw.up_to(walk.vars.len() as u64 - 1) as usize;
         let (value, constant) = (walk.vars[var], boundary(space, Scale::Small, draw) as i64);
-        let is_to_grow = scale == Scale::Huge && space.manifest.profile.is_slow_when_huge;
-        match if is_to_grow { 1 } else { draw.up_to(3) } {
+        match if is_scarce(space, scale) { 1 } else { draw.up_to(3) } {
             0 => {}
             1 => drop(Edge::choose(space, scale, draw).reach(space, &mut walk, draw)),
             _ => walk.move_to(var, draw.pick(&[value + 1, value - 1, value * 2, value / 2, constant, constant + 1])),
@@ -121,7 +129,7 @@ fn scatter(space: &Space, walk: &mut Walk, scale: Scale, draw: &mut Draw) {
             true => 1,
             false if !var.choices.is_empty() => draw.up_to(var.max as u64) as i64,
             false if !draw.one_in(param_odds) => continue,
-            false if var.max.abs_diff(var.min) < 8 => var.min + draw.up_to(var.max.abs_diff(var.min)) as i64,
+            false if var.is_switch() => var.min + draw.up_to(var.max.abs_diff(var.min)) as i64,
             false => {
                 let step = if roomy { draw.magnitude(16) } else { draw.up_to(3) } as i64;
                 walk.vars[index] + if var.min < 0 && draw.one_in(2) { -step } else { step }
@@ -162,6 +170,8 @@ struct Edge<'a> {
     goal: i128,
     /// Stop at the last step before the goal, not at the first that reaches it.
     short: bool,
+    /// All of its dims grow alike, as in a real model. That keeps a GPU busy, and so is quick.
+    even: bool,
 }
 
 impl<'a> Edge<'a> {
@@ -199,7 +209,8 @@ impl<'a> Edge<'a> {
             5 => (boundary - draw.magnitude(boundary / 4), false),
             _ => (boundary + draw.magnitude(boundary / 2), false),
         };
-        Self { quantity: draw.pick(&choices), goal: goal.into(), short }
+        let (quantity, even) = (draw.pick(&choices), is_scarce(space, scale) && draw.one_in(2));
+        Self { quantity, goal: goal.into(), short, even }
     }
 
     /// Shares the growth among some of the quantity's variables. Returns whether it got there.
@@ -213,8 +224,15 @@ impl<'a> Edge<'a> {
             vars.sort_by_key(|&var| !space.schema().vars[var].is_dim);
         }
         let sharers = (draw.pick(&[0, 0, 1, 1, 2, 4])).min(vars.len() - 1);
-        for &var in &vars[..sharers] {
+        let dims = vars.iter().take_while(|&&var| space.schema().vars[var].is_dim).count();
+        let sharers = if self.even { dims.saturating_sub(1) } else { sharers };
+        for (done, &var) in vars[..sharers].iter().enumerate() {
             let room = (self.goal / walk.value(self.quantity).max(1)).clamp(1, 1 << 40) as u64;
+            if self.even {
+                let share = 1 << (room.ilog2() / (dims - done) as u32);
+                walk.move_to(var, walk.vars[var].max(1).saturating_mul(share) + draw.up_to(1) as i64);
+                continue;
+            }
             let factor = if draw.one_in(2) { draw.magnitude(room) } else { 1 << draw.magnitude(room).ilog2() };
             walk.move_to(var, walk.vars[var].max(1).saturating_mul(factor as i64));
         }
