@@ -22,7 +22,7 @@ const HUGE_TRIES: u32 = 4;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lane {
     All,
-    /// One or two jobs have most of the GPU's memory, and run the cases that need it.
+    /// One job has the GPU's memory to itself, and runs the cases that need it.
     Large,
     /// The others run what needs little.
     Small,
@@ -183,7 +183,7 @@ impl Schedule {
 
     /// For a search of a few seconds, all of which one large case could take.
     pub fn run_small_cases_first(&mut self) {
-        self.small_until = self.time.unwrap_or_default() / 2;
+        self.small_until = self.time.unwrap_or_default() / 3 * 2;
     }
 
     /// Each target gets a case past 2^31 elements, at the latest once half of the time is spent.
@@ -398,11 +398,11 @@ mod tests {
     }
 
     #[test]
-    fn two_large_jobs_keep_to_different_targets_and_one_with_more_dims_gets_more_time() {
+    fn two_jobs_keep_to_different_targets_and_one_with_more_dims_gets_more_time() {
         let mut schedule = Schedule::new(4, Shard::default(), None, Some(Duration::from_secs(100)));
         (0..4).for_each(|target| schedule.set_dims(target, if target == 0 { 3 } else { 1 }));
         let passed = Verdict::Pass(Default::default()).into();
-        while let [Some(one), Some(other)] = [(); 2].map(|()| schedule.next(Lane::Large)) {
+        while let [Some(one), Some(other)] = [(); 2].map(|()| schedule.next(Lane::Small)) {
             assert_ne!(one.target, other.target);
             for ticket in [one, other] {
                 schedule.charge(ticket, Duration::from_millis(100), &passed);

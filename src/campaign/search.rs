@@ -4,7 +4,8 @@ mod batches;
 mod choice;
 mod compiling;
 mod example;
-mod lanes;
+mod faults;
+mod sharing;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,32 +13,28 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::schedule::{Lane, Schedule, Shard, Ticket};
+use super::schedule::{Batching, Lane, Schedule, Shard, Ticket};
 use super::{Event, Listener, Summary, survey};
 use crate::device::Guards;
-use crate::findings::{Conclusion, Deduplicator, Pace, RawFailure, smallest_refused};
+use crate::findings::{Conclusion, Deduplicator, RawFailure, smallest_refused};
 use crate::model::case::Case;
 use crate::model::error::{Error, Result};
-use crate::model::verdict::{Checked, Effort, Verdict};
+use crate::model::tensor::mix;
+use crate::model::verdict::{Effort, Verdict};
 use crate::runner::{Answer, Backend, Oracle, Tags};
 use crate::search::generate::{Limits, Scale, Series};
 use crate::search::novelty::Novelty;
 use crate::search::space::Space;
 use crate::target::Target;
 use compiling::Compilations;
+use faults::Faults;
 
-/// Faults despite the sink after which the emulator screens a target's cases, and after which
-/// its search ends. The GPU may be shared, and each fault stalls it.
-const SCREEN_AFTER: u32 = 3;
-const MAX_FAULTS: u32 = 40;
 /// Under `--cases`, how many of each target's go through the checkers beside a GPU.
 const CHECKED_BESIDE: u64 = 200;
 /// A shorter campaign would have too little time to shrink even one finding, so there that is extra.
 const PUNCTUAL_FROM: Duration = Duration::from_secs(120);
 /// More copies of a reference take time to start, which pays only for a target that has passed this many cases.
 const JUDGES_AFTER: u64 = 100;
-/// Where a sink is costly, a target does without one for this many faults. They name their kernel, too.
-const FAULTS_BEFORE_SINK: u32 = 3;
 
 #[derive(Default)]
 pub struct Settings {
@@ -55,12 +52,8 @@ pub struct Settings {
 struct State {
     schedule: Schedule,
     summary: Summary,
-    /// For each target, the GPU faults that it has cost.
-    faults: Vec<u32>,
-    /// Of those, the ones that were no timeout, and that a sink may prevent.
-    strays: Vec<u32>,
-    /// The bytes that a large job has given up, and the other has yet to take.
-    handed_over: u64,
+    /// For each target.
+    faults: Vec<Faults>,
     /// For each target and scale, the cases that were first to reach some code.
     coverage_seeds: Vec<[Arc<Vec<Case>>; Scale::ALL.len()]>,
     /// For each target, the first case of each kernel that has yet to run in a huge one. Huge cases grow from these.
@@ -89,7 +82,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, listener: Listener) -> Result<Summary> {
     let (start, mut oracles): (_, Vec<_>) =
         (Instant::now(), (0..settings.jobs).map(|_| Oracle::new(backend)).collect());
-    let lanes = lanes::share_out(targets, settings, &mut oracles);
+    let lanes = sharing::share_out(targets, settings, &mut oracles);
     let learnt = survey::learn_all(targets, &mut oracles);
     let targets: &Vec<_> =
         &learnt.iter().zip(targets).map(|(known, plain)| known.as_ref().unwrap_or(plain).clone()).collect();
@@ -114,9 +107,7 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
     let state = Mutex::new(State {
         schedule,
         summary,
-        faults: vec![0; count],
-        strays: vec![0; count],
-        handed_over: 0,
+        faults: vec![Faults::default(); count],
         coverage_seeds: vec![Default::default(); count],
         kernel_seeds: vec![Default::default(); count],
     });
@@ -145,8 +136,8 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
     }
     let over = &AtomicBool::new(false);
     std::thread::scope(|scope| {
-        let job = |(job, (mut oracle, lane))| scope.spawn(move || campaign.work(job, &mut oracle, lane));
-        let jobs: Vec<_> = oracles.into_iter().zip(lanes).enumerate().map(job).collect();
+        let job = |(mut oracle, lane)| scope.spawn(move || campaign.work(&mut oracle, lane));
+        let jobs: Vec<_> = oracles.into_iter().zip(lanes).map(job).collect();
         if backend.has_checkers_beside() {
             scope.spawn(|| campaign.check_beside(&mut Oracle::new(backend), over));
         }
@@ -160,11 +151,8 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
 }
 
 impl Campaign<'_> {
-    fn work(&self, job: usize, oracle: &mut Oracle, mut lane: Lane) {
+    fn work(&self, oracle: &mut Oracle, lane: Lane) {
         while !oracle.backend.is_interrupted() {
-            if lane == Lane::Large {
-                lane = self.hand_over(job, oracle);
-            }
             let mut state = lock(&self.state);
             let Some(ticket) = state.schedule.next(lane) else { break };
             let is_worth_judges = state.summary.targets[ticket.target].cases.passed >= JUDGES_AFTER;
@@ -229,7 +217,9 @@ impl Campaign<'_> {
             }
             _ => state.coverage_seeds[ticket.target][ticket.class()].clone(),
         };
-        Series { seed: self.settings.seed, limits: Limits { max_memory, scale: ticket.scale }, parents }
+        // Sibling ops would otherwise all run one case, and at the same moment.
+        let own = self.is_crowded(oracle).then(|| mix(self.settings.seed, ticket.target as u64));
+        Series { seed: own.unwrap_or(self.settings.seed), limits: Limits { max_memory, scale: ticket.scale }, parents }
     }
 
     fn report(&self, target: usize, error: Error) {
@@ -250,13 +240,12 @@ impl Campaign<'_> {
     fn try_case(&self, oracle: &mut Oracle, ticket: Ticket, series: &Series, space: &Space) -> Result<()> {
         let (start, target, backend) = (Instant::now(), &self.targets[ticket.target], oracle.backend);
         let Some(case) = self.choose(ticket, series, space)? else { return Ok(()) };
-        let (tags, state) = (Tags::of(target, &case), lock(&self.state));
-        let (faults, strays) = (state.faults[ticket.target], state.strays[ticket.target]);
-        drop(state);
+        let (tags, faults) = (Tags::of(target, &case), lock(&self.state).faults[ticket.target]);
         oracle.compiled_beside = Duration::ZERO;
-        let allowed = if self.is_scarce(ticket) && target.profile().sink_is_costly { FAULTS_BEFORE_SINK } else { 1 };
-        let guards = if strays < allowed { Guards::Unmapped } else { Guards::Sink };
-        let answer = match (faults > SCREEN_AFTER).then(|| self.screen(oracle, ticket.target, &case)).flatten() {
+        let guards = faults.guards(self.is_scarce(ticket) && target.profile().sink_is_costly);
+        let screened = self.screen(oracle, ticket.target, faults, &case);
+        let is_news = screened.is_none() && self.is_scarce(ticket);
+        let answer = match screened {
             Some(verdict) => verdict.into(),
             None => oracle.check(target, &case, guards, Effort::Quick)?,
         };
@@ -264,18 +253,13 @@ impl Campaign<'_> {
             return Ok(());
         }
         lock(&self.compilations[ticket.target]).add(target, Some(&case), start.elapsed(), answer.compile_time);
-        if self.is_scarce(ticket) {
-            lock(&self.novelties[ticket.target]).add(space, series.limits, &case, &answer.verdict);
+        if is_news {
+            lock(&self.novelties[ticket.target]).add(space, ticket.scale, &case, &answer.verdict);
         }
         // Compiling is not searching.
         let start = start + answer.compile_time + oracle.compiled_beside;
         self.record(oracle, (ticket, start), guards, tags, answer, || Ok(case))?;
-        if faults >= MAX_FAULTS {
-            return Err(Error::harness(format!(
-                "its search ended early, after {MAX_FAULTS} faults, of which a timeout counts as four"
-            )));
-        }
-        Ok(())
+        faults.check_limit()
     }
 
     /// Counts a case that has had its turn since `start`, and follows up what is new in it. Only
@@ -292,9 +276,11 @@ impl Campaign<'_> {
         let mut state = lock(&self.state);
         state.schedule.charge(ticket, start.elapsed(), &answer);
         state.summary.targets[ticket.target].count_tags(tags, &answer.verdict, oracle.backend.guards(guards));
-        state.faults[ticket.target] += answer.faults;
-        state.strays[ticket.target] +=
-            u32::from(answer.faults > 0 && !matches!(answer.verdict, Verdict::Inconclusive(_)));
+        state.faults[ticket.target].add(&answer);
+        // A batch makes its own cases, which nothing can screen.
+        if state.faults[ticket.target].has_misaligned && !oracle.backend.can_emulate(&self.targets[ticket.target]) {
+            *state.schedule.batching(ticket.target) = Batching::Never;
+        }
         if tags.is_huge() {
             state.schedule.count_huge_case(ticket.target, &answer.verdict);
         }
@@ -318,21 +304,6 @@ impl Campaign<'_> {
         Ok(())
     }
 
-    /// A reason to keep the case off the GPU: the emulator foresees a fault that would tell us nothing.
-    fn screen(&self, oracle: &mut Oracle, index: usize, case: &Case) -> Option<Verdict> {
-        let target = &self.targets[index];
-        let repeats = match oracle.emulate(target, case)?.verdict {
-            failed @ Verdict::Fail(_) => {
-                let deduplicator = lock(&self.deduplicators[index]);
-                let failures = failed.failures();
-                !failures[0].sites.is_empty() && failures.iter().all(|failure| deduplicator.has_seen(failure))
-            }
-            Verdict::Pass(Checked { rejected, .. }) => rejected.is_some() && target.manifest.error_flag.is_none(),
-            _ => false,
-        };
-        repeats.then(|| Verdict::Skip("the emulator foresaw another fault of a kind already seen".into()))
-    }
-
     /// In a long campaign the time for shrinking is part of `--time`.
     fn triage(&self, oracle: &mut Oracle, index: usize, raw: RawFailure) -> Result<()> {
         let (start, time) = (Instant::now(), self.settings.time.filter(|time| *time >= PUNCTUAL_FROM));
@@ -353,7 +324,7 @@ impl Campaign<'_> {
         // Of a campaign's cases, only an example is checked thoroughly.
         let at_own_shape = lock(&self.state).summary.targets[index].own_shape.map(|_| raw.effort == Effort::Thorough);
         let announce = |failure: &_| (self.listener)(Event::Shrinking { target, failure });
-        deduplicator.pace = Pace { deadline, for_large_probes: self.time_for_large_probes(oracle) };
+        deduplicator.pace = self.pace(oracle, index, &raw, deadline);
         match deduplicator.investigate(oracle, raw, &self.settings.corpus, &announce)? {
             Conclusion::Found(mut finding, unsaved) => {
                 (finding.found_after, finding.at_own_shape) = (Some(found_after), at_own_shape);

@@ -1,20 +1,48 @@
 //! How a campaign and its triage treat a GPU, on a scripted one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Settings, Summary, fuzz};
 use crate::device::Guards::{Sink, Unmapped};
+use crate::findings::corpus::Saved;
+use crate::findings::{Pace, RawFailure, Triage};
 use crate::model::case::Case;
+use crate::model::verdict::{Effort, Failure, Kind};
+use crate::runner::Oracle;
 use crate::runner::scripted::{self, On, Shows};
-use crate::target::{Tools, find_one};
+use crate::search::given::build_case;
+use crate::search::space::Space;
+use crate::target::{Target, Tools, find_one};
 
-fn campaign(cases: u64, script: fn(On, &Case) -> Shows) -> (Summary, Vec<(On, Shows)>) {
+type Script = fn(On, &Case) -> Shows;
+type Ran = (Summary, Vec<(On, Shows)>);
+
+fn run(targets: &[Arc<Target>], settings: Settings, script: Script) -> Ran {
     let (corpus, (backend, log)) = (tempfile::tempdir().unwrap(), scripted::gpu(script));
-    let settings =
-        Settings { cases: Some(cases), seed: 1, jobs: 1, corpus: corpus.path().into(), ..Settings::default() };
+    let summary = fuzz(targets, &backend, &Settings { seed: 1, corpus: corpus.path().into(), ..settings }, &|_| {});
+    (summary.unwrap(), log.lock().unwrap().clone())
+}
+
+fn campaign(cases: u64, script: Script) -> Ran {
     let target = Arc::new(find_one("relu", &Tools::default()).unwrap());
-    let summary = fuzz(&[target], &backend, &settings, &|_| {}).unwrap();
-    (summary, log.lock().unwrap().clone())
+    run(&[target], Settings { cases: Some(cases), jobs: 1, ..Settings::default() }, script)
+}
+
+/// More targets than jobs, each of which only a GPU can run. The time matters only as a share for large probes.
+fn crowded(script: Script) -> Ran {
+    let target = |name| {
+        let mut target = find_one(name, &Tools::default()).unwrap();
+        let profile = &mut Arc::get_mut(&mut target.manifest).unwrap().profile;
+        (profile.can_emulate, profile.is_host_bound) = (false, true);
+        Arc::new(target)
+    };
+    let settings = Settings { time: Some(Duration::from_secs(2)), jobs: 2, ..Settings::default() };
+    run(&["relu", "silu", "gelu", "strided_copy"].map(target), settings, script)
+}
+
+fn saved(summary: &Summary) -> impl Iterator<Item = &Saved> {
+    summary.targets.iter().flat_map(|target| &target.findings).map(|finding| &finding.saved)
 }
 
 fn faults(log: &[(On, Shows)]) -> usize {
@@ -96,4 +124,47 @@ fn the_kernels_that_ran_are_listed_with_whether_they_had_a_huge_case() {
     let (summary, _) = campaign(100, |_, _| Shows::Nothing);
     let kernels = Vec::from_iter(summary.targets[0].kernels.iter().map(|(name, huge)| (name.as_str(), *huge)));
     assert_eq!(kernels, [("for_bf16", false), ("for_f16", false), ("for_f32", false), ("for_f64", false)]);
+}
+
+#[test]
+fn a_defect_that_several_targets_share_is_shrunk_once_for_each_job_at_most() {
+    let (summary, _) =
+        crowded(|_, case| if case.tensors["x"].layout.numel() > 4 { Shows::Rejected } else { Shows::Nothing });
+    let shrunk = saved(&summary).filter(|saved| !saved.explanation.unfinished).count();
+    assert!(saved(&summary).count() == 4 && (1..=2).contains(&shrunk), "{summary:?}");
+}
+
+#[test]
+fn among_many_targets_a_misaligned_access_costs_each_one_fault() {
+    let (summary, log) = crowded(|_, case| {
+        let x = &case.tensors["x"];
+        if (x.layout.offset * x.dtype.size()).is_multiple_of(16) { Shows::Nothing } else { Shows::Misaligned }
+    });
+    let (found, faults) = (saved(&summary).count(), log.iter().filter(|(_, it)| *it == Shows::Misaligned).count());
+    // Two jobs may be at one target.
+    assert!(found > 0 && faults <= 2 * found, "{found} {faults}");
+    assert!(summary.targets[3].skip_reasons["a tensor is not aligned, and the target has faulted on that"] > 0);
+}
+
+#[test]
+fn with_no_time_for_large_probes_only_small_ones_run() {
+    let triage = |pace, script| {
+        let (backend, log) = scripted::gpu(script);
+        let target = &Arc::new(find_one("relu", &Tools::default()).unwrap());
+        let (space, sizes) = (Space::of(target).unwrap(), [("rows", "9000"), ("cols", "9000")]);
+        let case = build_case(&space, &sizes.map(|(dim, n)| (dim.into(), n.into())), &[], 0).unwrap();
+        let (mut oracle, failed) = (Oracle::new(&backend), Failure::new(Kind::Launch, "rejected").into());
+        let raw = RawFailure::all(&case, &failed, Effort::Quick).remove(0);
+        let saved = Triage::new(&mut oracle, target, &space, Vec::new()).at(pace).run(raw).unwrap().unwrap();
+        let failures =
+            log.lock().unwrap().iter().filter(|(on, it)| *on != On::Emulator && *it == Shows::Rejected).count();
+        (saved.case.dims.values().product::<i64>(), saved.explanation.unfinished, failures)
+    };
+    fn past<const N: i64>(_: On, case: &Case) -> Shows {
+        if case.dims["rows"] * case.dims["cols"] > N { Shows::Rejected } else { Shows::Nothing }
+    }
+    let hurried = Pace { for_large_probes: Duration::ZERO, ..Pace::default() };
+    assert_eq!(triage(hurried, past::<30_000_000>), (81_000_000, true, 2));
+    assert_eq!(triage(Pace::default(), past::<30_000_000>).0, 30_000_001);
+    assert_eq!(triage(hurried, past::<5000>).0, 5001);
 }

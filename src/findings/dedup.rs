@@ -4,9 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::signature::share_a_kernel;
 use super::triage::{Pace, RawFailure, Triage};
-use super::{Finding, KnownBugs, are_apart, keep};
+use super::{Finding, KnownBugs, are_apart, is_huge, is_twin, keep};
 use crate::findings::corpus::Saved;
 use crate::model::case::Case;
 use crate::model::error::{Error, Result};
@@ -39,14 +38,15 @@ pub enum Conclusion {
 fn explains(saved: &Saved, target: &Target, space: &Space, case: &Case, failure: &Failure) -> bool {
     let same_line = !(saved.finding.sites.is_empty() || failure.sites.is_empty());
     // With no lines, a bug that small cases show would account for every overflow of an index too.
-    let is_huge = |case| target.largest_buffer(case) > 1 << 31;
-    let is_apart =
-        !target.profile().can_emulate && failure.kind == Kind::OutOfBounds && is_huge(case) && !is_huge(&saved.case);
-    // A case that is not shrunk has more than it needs, so its kernel says more than its explanation does.
-    let same_kernel = saved.explanation.unfinished && share_a_kernel(&saved.finding, failure) == Some(true);
+    let is_apart = !target.profile().can_emulate
+        && failure.kind == Kind::OutOfBounds
+        && is_huge(target, case)
+        && !is_huge(target, &saved.case);
+    // A known bug stands only for the sizes at which it was seen.
+    let is_twin = saved.known.is_none() && is_twin((target, &saved.case, &saved.finding), (target, case, failure));
     saved.finding.resembles(failure)
         && !are_apart(target, (&saved.case, &saved.finding), (case, failure))
-        && (same_line || !is_apart && (same_kernel && saved.known.is_none() || saved.explanation.covers(space, case)))
+        && (same_line || is_twin || !is_apart && saved.explanation.covers(space, case))
 }
 
 impl Deduplicator {
@@ -90,7 +90,7 @@ impl Deduplicator {
         on_triage(&failure);
         let start = Instant::now();
         let triage = Triage::new(oracle, target, space, avoided).at(self.pace);
-        let saved = if self.no_shrink { Ok(triage.unshrunk(raw)) } else { triage.run(raw)? };
+        let saved = if self.no_shrink || self.pace.as_found { Ok(triage.unshrunk(raw)) } else { triage.run(raw)? };
         let saved = match saved {
             Ok(saved) => Saved { case: oracle.prepared(target, &saved.case)?, ..saved },
             Err(why) => return Ok(Conclusion::Fluke(why)),

@@ -54,6 +54,17 @@ fn are_apart(target: &Target, a: (&Case, &Failure), b: (&Case, &Failure)) -> boo
         })
 }
 
+fn is_huge(target: &Target, case: &Case) -> bool {
+    target.largest_buffer(case) > 1 << 31
+}
+
+/// Whether two failures with no lines will be one defect, however they shrink.
+pub fn is_twin(a: (&Target, &Case, &Failure), b: (&Target, &Case, &Failure)) -> bool {
+    let same_error = signature::is_shared_error(a.0, a.2) && a.2.signature == b.2.signature;
+    let same_kernel = signature::share_a_kernel(a.2, b.2) == Some(true) && is_huge(a.0, a.1) == is_huge(b.0, b.1);
+    a.2.kind == b.2.kind && (same_error || same_kernel)
+}
+
 /// Stores a triaged failure in the corpus. It is a finding even if that fails.
 pub fn keep(
     oracle: &mut Oracle,

@@ -22,7 +22,7 @@ pub struct Signature {
     pub place: Vec<String>,
     /// The power of two near which it starts: 16, 24 or 31. `None` if small cases show it.
     pub threshold: Option<u32>,
-    /// Where no place or kernel is known: the op.
+    /// Where no place or kernel is known, and no stock op has raised an error: the op.
     pub op: Option<String>,
     /// Where no line is known: whether it is in a backward pass, and what the smallest case has.
     pub backward: bool,
@@ -76,6 +76,11 @@ pub(super) fn share_a_kernel(a: &Failure, b: &Failure) -> Option<bool> {
     Some(stem(a.kernel.as_ref()?) == stem(b.kernel.as_ref()?))
 }
 
+/// Stock ops share their code, so one exception from two of them comes from one place.
+pub(super) fn is_shared_error(target: &Target, failure: &Failure) -> bool {
+    failure.signature.is_some() && !target.profile().has_own_kernels
+}
+
 impl Signature {
     /// An old report has its case files and no target.
     pub fn of(saved: &Saved, target: Option<&Target>) -> Self {
@@ -105,7 +110,8 @@ impl Signature {
         let place = Vec::from_iter(start.map(|(file, line)| format!("{}:{line}", path(&file))));
         let named = failure.kernel.as_ref().or(failure.sites.first().map(|site| &site.kernel));
         let kernel = named.filter(|_| place.is_empty()).map(|name| stem(name));
-        let op = (place.is_empty() && kernel.is_none()).then(|| saved.case.op.clone());
+        let is_shared = target.is_some_and(|target| is_shared_error(target, failure));
+        let op = (place.is_empty() && kernel.is_none() && !is_shared).then(|| saved.case.op.clone());
         // Shrinking often stops early on a large case, which then has more than it needs.
         let is_strided = threshold.is_none() && saved.case.tensors.values().any(|tensor| !tensor.layout.is_row_major());
         let needs = [(Need::Empty, has_empty_tensor(saved)), (Need::Strides, is_strided)];
@@ -128,6 +134,15 @@ impl Signature {
             place,
             ..plain
         }
+    }
+
+    /// Whether `other` may be what this one would be, had its case been shrunk to the end.
+    pub fn may_shrink_to(&self, other: &Self) -> bool {
+        let is_named = self.op.is_none() && self.place.is_empty();
+        // An index that wraps is a defect of its own, beside one that small cases show in the same kernel.
+        let wraps = |it: &Self| it.threshold == Some(WRAPS) && !matches!(it.kind, Kind::Launch | Kind::Exception);
+        let rest = |it: &Self| Self { threshold: None, needs: Vec::new(), backward: false, ..it.clone() };
+        is_named && wraps(self) == wraps(other) && rest(self) == rest(other)
     }
 
     /// A grid that is computed in 32 bits is rejected at some sizes, and too small at others.
@@ -171,5 +186,29 @@ impl Harm {
             Self::ExtremeShape => "extreme shape",
             Self::HarmlessOverrun => "harmless overrun",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_has_one_stem_for_every_type() {
+        let names =
+            ["fmha_f32_aligned_64x64", "fmha_bf16_aligned_64x128", "fmha<float>", "fmha_backward_f32", "f16_dot"];
+        assert_eq!(names.map(stem), ["fmha", "fmha", "fmha", "fmha_backward", "f16_dot"]);
+    }
+
+    #[test]
+    fn an_unshrunk_finding_may_be_a_smaller_one_of_its_kernel_unless_an_index_has_wrapped() {
+        let of = |kernel: &str, kind, threshold| {
+            let (place, op, backward, needs, switches, error) = Default::default();
+            Signature { kernel: Some(kernel.into()), kind, place, threshold, op, backward, needs, switches, error }
+        };
+        assert!(of("a", Kind::Launch, Some(WRAPS)).may_shrink_to(&of("a", Kind::Launch, Some(16))));
+        assert!(of("a", Kind::Mismatch, Some(16)).may_shrink_to(&of("a", Kind::Mismatch, None)));
+        assert!(!of("a", Kind::Launch, Some(WRAPS)).may_shrink_to(&of("b", Kind::Launch, Some(16))));
+        assert!(!of("a", Kind::OutOfBounds, Some(WRAPS)).may_shrink_to(&of("a", Kind::OutOfBounds, None)));
     }
 }

@@ -57,13 +57,22 @@ impl RawFailure {
 /// A saved case or, for a failure that a busy machine can cause, the news that it did not repeat.
 pub type Triaged = std::result::Result<Saved, &'static str>;
 
-/// What a campaign can spare for a triage, if that is less than usual.
-#[derive(Clone, Copy, Default)]
+/// What a campaign can spare for a triage. The default is what one usually gets.
+#[derive(Clone, Copy)]
 pub struct Pace {
     /// By when shrinking should be over.
     pub deadline: Option<Instant>,
     /// Once costly probes have taken this long, only cheap ones run.
-    pub for_large_probes: Option<Duration>,
+    pub for_large_probes: Duration,
+    pub faults: u32,
+    /// The failure is saved with no further run.
+    pub as_found: bool,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { deadline: None, for_large_probes: Duration::MAX, faults: MAX_FAULTS, as_found: false }
+    }
 }
 
 /// Where the shrinker's probes run.
@@ -110,8 +119,8 @@ pub struct Triage<'a, 'b> {
     share: f64,
     /// The costly probes that have passed on the emulator and were kept from the GPU. `None` if none may be.
     spared: Option<Vec<Case>>,
-    /// What is left for the costly probes that do run.
-    for_large_probes: Duration,
+    /// Its time for large probes counts down.
+    pace: Pace,
 }
 
 impl<'a, 'b> Triage<'a, 'b> {
@@ -129,15 +138,14 @@ impl<'a, 'b> Triage<'a, 'b> {
             faults: 0,
             share: 1.0,
             spared: Some(Vec::new()),
-            for_large_probes: Duration::MAX,
+            pace: Pace::default(),
         }
     }
 
     /// Shortens its times to end by the deadline, though never to less than a tenth.
-    pub fn at(self, Pace { deadline, for_large_probes }: Pace) -> Self {
-        let left = deadline.map_or(EXPLAIN_TIME, |deadline| deadline.saturating_duration_since(self.start));
-        let for_large_probes = for_large_probes.unwrap_or(Duration::MAX);
-        Self { for_large_probes, share: left.div_duration_f64(EXPLAIN_TIME).clamp(0.1, 1.0), ..self }
+    pub fn at(self, pace: Pace) -> Self {
+        let left = pace.deadline.map_or(EXPLAIN_TIME, |deadline| deadline.saturating_duration_since(self.start));
+        Self { pace, share: left.div_duration_f64(EXPLAIN_TIME).clamp(0.1, 1.0), ..self }
     }
 
     pub fn run(mut self, raw: RawFailure) -> Result<Triaged> {
@@ -371,7 +379,7 @@ impl<'a, 'b> Triage<'a, 'b> {
         let (space, deadline, explaining) = (self.space, Cell::new(to_shrink), Cell::new(false));
         let (mut last_seen, is_cut_short) = (symptom.clone(), Cell::new(false));
         let mut predicate = |candidate: &Case| {
-            let max_faults = MAX_FAULTS + if explaining.get() { 2 } else { 0 };
+            let max_faults = self.pace.faults + if explaining.get() { self.pace.faults / 5 } else { 0 };
             if self.start.elapsed() > deadline.get()
                 || self.faults >= max_faults
                 || self.oracle.backend.is_interrupted()
@@ -379,12 +387,13 @@ impl<'a, 'b> Triage<'a, 'b> {
                 return Probe::Stop;
             }
             let (start, is_costly) = (Instant::now(), self.is_costly(candidate));
-            if is_costly && self.for_large_probes.is_zero() {
+            if is_costly && self.pace.for_large_probes.is_zero() {
                 is_cut_short.set(true);
                 return Probe::Other;
             }
             let verdict = self.probe(probe_on, candidate, &last_seen);
-            self.for_large_probes = self.for_large_probes.saturating_sub(start.elapsed() * u32::from(is_costly));
+            self.pace.for_large_probes =
+                self.pace.for_large_probes.saturating_sub(start.elapsed() * u32::from(is_costly));
             let Some(verdict) = verdict else { return Probe::Other };
             let mut failures = verdict.failures();
             failures.sort_by_key(|other| !other.resembles(&last_seen));
@@ -434,7 +443,7 @@ impl<'a, 'b> Triage<'a, 'b> {
                 found.get_or_insert(failure);
             }
             let is_late = self.start.elapsed() > EXPLAIN_TIME.mul_f64(self.share)
-                || self.for_large_probes.is_zero() && self.is_costly(case);
+                || self.pace.for_large_probes.is_zero() && self.is_costly(case);
             if faults > 0 || found.is_some() && is_late {
                 break;
             }

@@ -52,7 +52,7 @@ impl Defect {
     }
 }
 
-/// Whether two findings of one target are one defect although their signatures differ.
+/// Whether two findings are one defect although their signatures differ.
 fn have_one_cause(ours: &Member, theirs: &Member) -> bool {
     // One missing check shows at each line that it should have guarded, in one thread of one case.
     let thread = |member: &Member| {
@@ -67,7 +67,14 @@ fn have_one_cause(ours: &Member, theirs: &Member) -> bool {
     };
     let is_grid = |member: &Member| member.finding.signature.as_ref().is_some_and(Signature::is_wrapped_grid);
     let is_one_grid = is_grid(ours) && is_grid(theirs) && ours.finding.kind != theirs.finding.kind;
-    ours.target == theirs.target && (is_one_grid || (thread(ours).is_some() && thread(ours) == thread(theirs)))
+    let is_unshrunk_twin = |one: &Member, other: &Member| {
+        let mut signatures = one.finding.signature.iter().zip(&other.finding.signature);
+        one.finding.saved.as_ref().is_some_and(|saved| saved.explanation.unfinished)
+            && signatures.any(|(own, theirs)| own.may_shrink_to(theirs))
+    };
+    is_unshrunk_twin(ours, theirs)
+        || is_unshrunk_twin(theirs, ours)
+        || ours.target == theirs.target && (is_one_grid || (thread(ours).is_some() && thread(ours) == thread(theirs)))
 }
 
 pub(super) fn group(document: &Document) -> Vec<Defect> {

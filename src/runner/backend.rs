@@ -28,8 +28,6 @@ const CPU_MEMORY: u64 = 256 << 20;
 pub const JOB_MEMORY: u64 = 3 << 30;
 /// Two 16-bit tensors past 2^31 elements, with as much again to work in. More jobs never get any of this.
 const HUGE_CASE_MEMORY: u64 = 16 << 30;
-/// What each of two jobs needs, if both are to run such cases forward and backward.
-pub const LARGE_JOB_MEMORY: u64 = 24 << 30;
 
 /// The user's limits, in bytes.
 #[derive(Clone, Copy, Default)]
@@ -247,9 +245,7 @@ impl Backend {
     /// need all of the GPU's memory.
     pub fn default_jobs(&self, targets: &[Arc<Target>], is_timed: bool) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let beside = |large: u64| (self.info.free_memory.saturating_sub(large) / JOB_MEMORY) as usize;
-        let has_six = targets.len() > 6 && beside(2 * LARGE_JOB_MEMORY) >= 6;
-        let fitting = if has_six { 6 } else { beside(HUGE_CASE_MEMORY).clamp(1, 4) };
+        let fitting = (self.info.free_memory.saturating_sub(HUGE_CASE_MEMORY) / JOB_MEMORY).clamp(1, 4) as usize;
         match self.is_gpu() {
             true if self.info.is_exclusive => 1,
             true if is_timed && targets.iter().all(|target| target.profile().is_host_bound) => cores.min(fitting),

@@ -30,6 +30,10 @@ pub enum Shows {
     Overrun,
     /// An illegal access, which costs the worker.
     Fault,
+    /// So does this.
+    Misaligned,
+    /// A launch of a kernel that is named.
+    Rejected,
 }
 
 pub type Log = Arc<Mutex<Vec<(On, Shows)>>>;
@@ -65,10 +69,14 @@ impl Scripted {
         let sites = (on == On::Emulator).then_some(site).into_iter().collect();
         let verdict = match shows {
             Shows::Nothing => Verdict::Pass(Checked { elements: 1, total: 1, ..Checked::default() }),
+            Shows::Misaligned => Failure::new(Kind::Misaligned, "a misaligned access").into(),
+            Shows::Rejected => {
+                Failure { kernel: Some("shared".into()), ..Failure::new(Kind::Launch, "rejected") }.into()
+            }
             _ => Failure { sites, ..Failure::new(Kind::OutOfBounds, "a stray access") }.into(),
         };
         let kernels = vec![format!("for_{}", case.dtype)];
-        Reply { spent: shows == Shows::Fault, kernels, ..Outcome::Verdict(verdict).into() }
+        Reply { spent: matches!(shows, Shows::Fault | Shows::Misaligned), kernels, ..Outcome::Verdict(verdict).into() }
     }
 }
 

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hash};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::generate::{Limits, Scale};
+use super::generate::Scale;
 use super::space::{Space, Subject};
 use crate::model::case::Case;
 use crate::model::op::Sizes;
@@ -23,8 +23,8 @@ const LAST_STEP: i128 = 1 << 12;
 #[derive(Default)]
 pub struct Novelty {
     counts: FxHashMap<u64, i32>,
-    /// The crossings of each case that did not pass, and the most memory with which that would happen again.
-    stopped: Vec<(Vec<u64>, u64)>,
+    /// The crossings of each case that did not pass.
+    stopped: Vec<Vec<u64>>,
 }
 
 /// What sets a case apart, as hashes.
@@ -104,38 +104,37 @@ impl Marks {
 
 impl Novelty {
     /// The first of those that are worth most.
-    pub fn choose(&self, space: &Space, limits: Limits, cases: impl Iterator<Item = Case>) -> Option<Case> {
+    pub fn choose(&self, space: &Space, scale: Option<Scale>, cases: impl Iterator<Item = Case>) -> Option<Case> {
         let worth = |case: &Case| {
-            let marks = space.manifest.admit(case).map(|sizes| Marks::of(space, limits.scale, case, &sizes));
-            marks.map_or(0.0, |marks| self.worth(&marks, limits.max_memory))
+            let marks = space.manifest.admit(case).map(|sizes| Marks::of(space, scale, case, &sizes));
+            marks.map_or(0.0, |marks| self.worth(&marks))
         };
         cases.map(|case| (worth(&case), case)).min_by(|(a, _), (b, _)| b.total_cmp(a)).map(|(_, case)| case)
     }
 
-    fn worth(&self, marks: &Marks, max_memory: u64) -> f64 {
+    fn worth(&self, marks: &Marks) -> f64 {
         if marks.crossings.is_empty() {
             return 0.0;
         }
         let left = |mark: u64| DECAY.powi(self.counts.get(&mark).copied().unwrap_or(0));
         let crossings = marks.crossings.iter().copied().chain(marks.paired()).map(left).sum::<f64>();
         let manner = marks.manner.iter().copied().map(left).sum::<f64>();
-        let shared = |(theirs, _): &(Vec<u64>, u64)| {
+        let shared = |theirs: &Vec<u64>| {
             theirs.iter().filter(|crossing| marks.crossings.contains(crossing)).count() as f64 / theirs.len() as f64
         };
-        let repeats = self.stopped.iter().filter(|(_, memory)| max_memory <= *memory).map(shared).sum();
+        let repeats = self.stopped.iter().map(shared).sum();
         let news = crossings / marks.crossings.len() as f64 + manner / marks.manner.len() as f64;
         news * SHUNNED.powf(repeats) / marks.cost.sqrt()
     }
 
     /// A case that did not pass has checked none of its crossings, and one just like it would not either.
-    pub fn add(&mut self, space: &Space, limits: Limits, case: &Case, verdict: &Verdict) {
+    pub fn add(&mut self, space: &Space, scale: Option<Scale>, case: &Case, verdict: &Verdict) {
         let Ok(sizes) = space.manifest.admit(case) else { return };
-        let (marks, has_passed) = (Marks::of(space, limits.scale, case, &sizes), matches!(verdict, Verdict::Pass(_)));
+        let (marks, has_passed) = (Marks::of(space, scale, case, &sizes), matches!(verdict, Verdict::Pass(_)));
         let checked = marks.crossings.iter().chain(&marks.manner).copied().filter(|_| has_passed);
         checked.chain(marks.paired()).for_each(|mark| *self.counts.entry(mark).or_default() += 1);
         if !has_passed && !marks.crossings.is_empty() {
-            let memory = if matches!(verdict, Verdict::Skip(_)) { limits.max_memory } else { u64::MAX };
-            self.stopped.push((marks.crossings, memory));
+            self.stopped.push(marks.crossings);
         }
     }
 }
@@ -146,7 +145,7 @@ mod tests {
 
     use super::*;
     use crate::model::verdict::{Failure, Kind};
-    use crate::search::generate::Series;
+    use crate::search::generate::{Limits, Series};
 
     /// Twelve huge cases, each chosen from `among`.
     fn search(seed: u64, among: u64, verdict: fn(&Case) -> Verdict) -> Vec<Case> {
@@ -155,8 +154,8 @@ mod tests {
         let (series, mut novelty) = (Series { seed, limits, parents: Default::default() }, Novelty::default());
         let run = |index| {
             let candidates = (0..among).map(|nth| series.alternative(space, index, nth).unwrap());
-            let case = novelty.choose(space, limits, candidates).unwrap();
-            novelty.add(space, limits, &case, &verdict(&case));
+            let case = novelty.choose(space, limits.scale, candidates).unwrap();
+            novelty.add(space, limits.scale, &case, &verdict(&case));
             case
         };
         (0..12).map(run).collect()

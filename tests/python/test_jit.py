@@ -1,12 +1,15 @@
 """Compiling is not running."""
 
 import sys
+import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
 import warpfuzz
 from warpfuzz._check import SESSION
+from warpfuzz.worker.compiling import Watch
 
 
 def slow_backend(graph, examples):
@@ -79,3 +82,13 @@ def test_each_autotune_configuration_runs_and_the_one_at_fault_is_named(pytester
     )
     ran = pytester.run(sys.executable, "-B", script)
     ran.stderr.fnmatch_lines(["*: x_0=33", "*`kernel` ran in the autotune configuration BLOCK: 64,*"])
+
+
+def test_a_result_from_the_compilers_cache_on_disk_still_counts_as_compiling(tmp_path):
+    sent = []
+    watch = Watch(SimpleNamespace(lock=threading.RLock(), send=sent.append))
+    (tmp_path / "cached").touch()
+    for module, compiled in [("users_own", False), ("triton.compiler.compiler", True)]:
+        with watch.watching():
+            exec("cached.read_text()", {"__name__": module, "cached": tmp_path / "cached"})  # noqa: S102
+        assert (watch.has_compiled, {"compiling": True} in sent) == (compiled, compiled)

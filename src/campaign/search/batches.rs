@@ -23,7 +23,7 @@ impl Campaign<'_> {
     fn is_cushioned(&self, index: usize) -> bool {
         let mut state = lock(&self.state);
         *state.schedule.batching(index) == Batching::Cushioned
-            || state.faults[index] > 0 && !self.targets[index].profile().sink_is_costly
+            || state.faults[index].count > 0 && !self.targets[index].profile().sink_is_costly
     }
 
     /// Returns the tickets that are left after a compilation, which may change what their cases are drawn from.
@@ -58,7 +58,7 @@ impl Campaign<'_> {
             }
             state.schedule.charge_time(ticket, share, cold);
             // The case that cost the worker is looked for, however late it is.
-            let is_due = !state.schedule.is_overdue() || spent && state.faults[index] == 0;
+            let is_due = !state.schedule.is_overdue() || spent && state.faults[index].count == 0;
             drop(state);
             let case = || series.case(&space, ticket.index);
             match settled {
@@ -78,7 +78,8 @@ impl Campaign<'_> {
             }
         }
         // A group may give the target a case that is kept from it when it runs alone.
-        let is_unexplained = !(has_invalid || oracle.backend.is_interrupted()) && lock(&self.state).faults[index] == 0;
+        let is_unexplained =
+            !(has_invalid || oracle.backend.is_interrupted()) && lock(&self.state).faults[index].count == 0;
         if let Some(fault) = result.fault.filter(|_| is_unexplained) {
             let why = format!("a batch of cases ended in {}, and none of them did when it ran alone", fault.message);
             *lock(&self.state).schedule.batching(index) = Batching::Never;

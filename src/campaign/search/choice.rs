@@ -33,6 +33,6 @@ impl Campaign<'_> {
             return wanted.next().transpose();
         }
         let wanted: Vec<Case> = wanted.collect::<Result<_>>()?;
-        Ok(lock(&self.novelties[ticket.target]).choose(space, series.limits, wanted.into_iter()))
+        Ok(lock(&self.novelties[ticket.target]).choose(space, ticket.scale, wanted.into_iter()))
     }
 }

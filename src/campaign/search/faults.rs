@@ -1,0 +1,77 @@
+//! What keeps a target from faulting again and again. The GPU may be shared, and each fault stalls it.
+
+use super::{Campaign, lock};
+use crate::device::Guards;
+use crate::model::case::Case;
+use crate::model::error::{Error, Result};
+use crate::model::tensor::Tensor;
+use crate::model::verdict::{Checked, Kind, Verdict};
+use crate::runner::{Answer, Oracle};
+
+/// Faults despite the sink after which the emulator screens a target's cases, and after which its search ends.
+const SCREEN_AFTER: u32 = 3;
+const MAX_FAULTS: u32 = 40;
+/// The faults before a case gets a sink that is costly. They also name their kernel, which a sink cannot.
+const BEFORE_COSTLY_SINK: u32 = 3;
+/// The bytes of the widest access.
+const VECTOR: u64 = 16;
+
+/// What one target's search has cost the GPU.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Faults {
+    /// A timeout counts as several.
+    pub count: u32,
+    /// Those that were no slow kernel's timeout, against which a sink does not help.
+    strays: u32,
+    pub has_misaligned: bool,
+}
+
+impl Faults {
+    pub fn add(&mut self, answer: &Answer) {
+        if answer.faults > 0 {
+            self.count += answer.faults;
+            self.strays += u32::from(!matches!(answer.verdict, Verdict::Inconclusive(_)));
+            self.has_misaligned |= answer.verdict.failure().is_some_and(|failure| failure.kind == Kind::Misaligned);
+        }
+    }
+
+    pub fn guards(self, sink_is_costly: bool) -> Guards {
+        if self.strays < if sink_is_costly { BEFORE_COSTLY_SINK } else { 1 } { Guards::Unmapped } else { Guards::Sink }
+    }
+
+    pub fn check_limit(self) -> Result<()> {
+        let why = || format!("its search ended early, after {MAX_FAULTS} faults, of which a timeout counts as four");
+        if self.count < MAX_FAULTS { Ok(()) } else { Err(Error::harness(why())) }
+    }
+}
+
+/// Whether its elements lie as in a new tensor, or each of its lines starts on a whole vector.
+fn is_aligned(Tensor { layout, dtype, .. }: &Tensor) -> bool {
+    let is_whole = |elements: u64| (elements * dtype.size()).is_multiple_of(VECTOR);
+    let mut strides = layout.nesting().into_iter().map(|axis| layout.strides[axis]);
+    is_whole(layout.offset) && (layout.is_row_major() || strides.all(|stride| stride == 1 || is_whole(stride)))
+}
+
+impl Campaign<'_> {
+    /// A reason to keep the case off the GPU: it is likely to end in a fault that would tell us nothing.
+    pub(super) fn screen(&self, oracle: &mut Oracle, index: usize, faults: Faults, case: &Case) -> Option<Verdict> {
+        let target = &self.targets[index];
+        if !oracle.backend.can_emulate(target) {
+            let repeats = faults.has_misaligned && !case.tensors.values().all(is_aligned);
+            return repeats
+                .then(|| Verdict::Skip("a tensor is not aligned, and the target has faulted on that".into()));
+        } else if faults.count <= SCREEN_AFTER {
+            return None;
+        }
+        let repeats = match oracle.emulate(target, case)?.verdict {
+            failed @ Verdict::Fail(_) => {
+                let deduplicator = lock(&self.deduplicators[index]);
+                let failures = failed.failures();
+                !failures[0].sites.is_empty() && failures.iter().all(|failure| deduplicator.has_seen(failure))
+            }
+            Verdict::Pass(Checked { rejected, .. }) => rejected.is_some() && target.manifest.error_flag.is_none(),
+            _ => false,
+        };
+        repeats.then(|| Verdict::Skip("the emulator foresaw another fault of a kind already seen".into()))
+    }
+}
