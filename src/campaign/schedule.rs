@@ -207,12 +207,13 @@ impl Schedule {
     }
 
     /// A target that has had under half as many cases as most. It gets tiny ones, up to twice the usual time.
+    /// Where jobs have lanes, a target that cannot run in batches would always lag, and get no other size.
     fn lagging(&self, lane: Lane) -> Option<usize> {
         let open = || self.accounts.iter().enumerate().filter(|(_, account)| !account.closed);
-        let mut counts: Vec<u64> = open().map(|(_, account)| account.issued).collect();
-        if self.cases.is_some() || lane == Lane::Large || counts.len() < 3 {
+        if self.cases.is_some() || lane != Lane::All || open().count() < 3 {
             return None;
         }
+        let mut counts: Vec<u64> = open().map(|(_, account)| account.issued).collect();
         let (middle, time) = (counts.len() / 2, |account: &Account| account.total[lane as usize]);
         let most = 2 * open().map(|(_, account)| time(account)).sum::<Duration>() / counts.len() as u32;
         let least = (*counts.select_nth_unstable(middle).1 / 2).max(1);
@@ -270,7 +271,9 @@ impl Schedule {
             let left = cases.saturating_sub(self.shard.index(account.issued)).div_ceil(self.shard.count.into());
             count = count.min(1 + left / jobs as u64);
         }
-        let more = if account.batching == Batching::Never || done < BATCH_AFTER { 0 } else { count.saturating_sub(1) };
+        // What the large lane draws is too large for a group.
+        let is_alone = account.batching == Batching::Never || done < BATCH_AFTER || first.lane == Lane::Large;
+        let more = if is_alone { 0 } else { count.saturating_sub(1) };
         account.issued += more;
         let later = (account.issued - more..account.issued).map(|nth| Ticket { index: self.shard.index(nth), ..first });
         [first].into_iter().chain(later).collect()
@@ -411,6 +414,17 @@ mod tests {
         }
         let counts = schedule.accounts.iter().map(|account| (account.issued + 5) / 10);
         assert_eq!(Vec::from_iter(counts), [40, 20, 20, 20]);
+    }
+
+    #[test]
+    fn in_a_lane_a_slow_target_gets_each_size() {
+        let mut schedule = Schedule::new(10, Shard::default(), None, Some(Duration::from_secs(20)));
+        let passed = Verdict::Pass(Default::default()).into();
+        while let Some(ticket) = schedule.next(Lane::Small) {
+            schedule.charge(ticket, Duration::from_millis(if ticket.target == 0 { 50 } else { 1 }), &passed);
+            schedule.finish(ticket);
+        }
+        assert_eq!(schedule.accounts[0].done.map(|done| done > 4), [true, true, true, false, true]);
     }
 
     #[test]

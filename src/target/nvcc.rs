@@ -236,3 +236,11 @@ impl Job {
         Ok(files.collect())
     }
 }
+
+#[test]
+fn a_library_is_not_nvidias_for_starting_with_cu() {
+    assert_eq!(
+        ["-lcublasLt", "-lcudart_static", "-lcustom", "-lcurl"].map(brings_unlisted_files),
+        [false, false, true, true]
+    );
+}

@@ -375,6 +375,14 @@ fn gpu_takes_either_pixel_at_a_border() {
     takes_either_pixel_at_a_border("cuda");
 }
 
+/// In f32 the CPU's coordinate for output 1,000 is nearly exact, and CUDA's is one rounding off.
+#[test]
+#[ignore = "needs a GPU and PyTorch"]
+fn gpu_may_round_a_coordinate_that_the_cpu_has_exactly() {
+    let case = format!("out_h=1 out_w=1025 x=[[[[{}0]]]] grad_y=1", "1,".repeat(20));
+    run(&Project::new(), "cuda", &format!("check torch/antialias2d --set {case}")).exits(0);
+}
+
 #[test]
 #[ignore = "needs PyTorch"]
 fn sums_that_cancel_may_leave_their_rounding_and_no_more() {

@@ -77,14 +77,15 @@ pub fn only_kernel(launches: &[Launched], backward: bool) -> Option<&Launched> {
     own.next().filter(|first| own.all(|other| other.kernel() == first.kernel()))
 }
 
-/// Names the kernel of a fault or a rejected launch, if that was seen, and of a stray write if only one can have made it.
+/// Names the kernel of a fault or a rejected launch, if that was seen, and of a stray access if only one can have made it.
 fn with_kernel(failure: Failure, launches: &[Launched], backward: bool) -> Failure {
     let failed =
         |kind| launches.iter().find(|it| it.status != 0 && fault(it.status).is_none() == (kind == Kind::Launch));
-    let culprit = match failure.kind {
-        Kind::Exception | Kind::InputModified => None,
-        Kind::OutOfBounds => failed(Kind::OutOfBounds).or_else(|| only_kernel(launches, backward)),
-        kind => failed(kind),
+    let culprit = match (failure.kind, launches) {
+        (Kind::Exception | Kind::InputModified, _) => None,
+        (Kind::OutOfBounds, [only]) => Some(only),
+        (kind @ (Kind::OutOfBounds | Kind::Misaligned), _) => failed(kind).or_else(|| only_kernel(launches, backward)),
+        (kind, _) => failed(kind),
     };
     let Some(launch @ Launched { grid: [x, y, z], .. }) = culprit else { return failure };
     let kernel = launch.kernel();

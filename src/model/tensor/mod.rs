@@ -161,8 +161,12 @@ impl Tensor {
     /// the index whose value it takes.
     pub fn copied(&self, layout: Layout, source: impl Fn(&mut [u64])) -> Self {
         let mut bits = vec![0; layout.span().max(1) as usize];
-        for flat in 0..layout.numel() {
-            let index = &mut unravel(flat, &layout.shape)[..layout.shape.len()];
+        // A broadcast axis may have billions of positions, and its last stands for all.
+        let stored = |(&n, &stride): (&u64, &u64)| if stride == 0 { n.min(1) } else { n };
+        let extents: Vec<u64> = layout.shape.iter().zip(&layout.strides).map(stored).collect();
+        for flat in 0..layout.stored() {
+            let index = &mut unravel(flat, &extents)[..extents.len()];
+            (0..extents.len()).for_each(|axis| index[axis] += layout.shape[axis] - extents[axis]);
             let to = layout.offset_of(index);
             source(index);
             bits[to as usize] = self.bits(self.layout.offset_of(index));
@@ -184,4 +188,11 @@ impl Tensor {
         }
         self.fill.as_ref().map_or(Ok(()), |fill| fill.validate(self.dtype))
     }
+}
+
+#[test]
+fn a_broadcast_tensor_is_copied_in_the_time_that_its_storage_takes() {
+    let layout = Layout { shape: vec![3, 1 << 40], strides: vec![1, 0], offset: 0 };
+    let tensor = Tensor::new(DType::I32, layout.clone(), Some(Fill::Ramp { low: 4, high: 9, run: 1 }));
+    assert_eq!(tensor.copied(layout, |_| {}).fill, Some(Fill::literal(DType::I32, vec![4, 5, 6])));
 }
