@@ -19,6 +19,8 @@ use crate::target::manifest::Manifest;
 
 /// Only cases with at most this many elements in a buffer lend their sizes to others.
 const MAX_REUSED: u64 = 1 << 20;
+/// What cases may spend on compiling although their sizes are pinned. `torch.compile` does so for each layout.
+const FOR_LAYOUTS: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub(super) struct Compilations {
@@ -30,11 +32,16 @@ pub(super) struct Compilations {
     causes: Option<Vec<usize>>,
     /// For each of `compiled`, the cases that have its type and its values of those variables.
     spaces: Vec<Arc<Space>>,
+    /// The part of `compiling` that went on cases from those.
+    despite_pins: Duration,
+    /// They have contiguous tensors only.
+    is_plain: bool,
 }
 
 impl Compilations {
     /// `case` is the one that took the `compile_time`, if any did.
     pub fn add(&mut self, target: &Target, case: Option<&Case>, elapsed: Duration, compile_time: Duration) {
+        self.despite_pins += compile_time * u32::from(self.causes.is_some() && self.is_over_budget());
         self.compiling += compile_time;
         self.running += elapsed.saturating_sub(compile_time);
         if let Some(case) = case.filter(|case| !compile_time.is_zero() && target.largest_buffer(case) <= MAX_REUSED) {
@@ -48,9 +55,12 @@ impl Compilations {
     }
 }
 
-fn pinned(target: &Target, causes: &[usize], (dtype, vars): &(DType, Vec<i64>)) -> Result<Space> {
+fn pinned(target: &Target, causes: &[usize], is_plain: bool, (dtype, vars): &(DType, Vec<i64>)) -> Result<Space> {
     let mut manifest = Manifest::new(&target.spec)?;
     manifest.promise.dtypes = vec![*dtype];
+    if is_plain {
+        manifest.promise.layouts.fill_with(Default::default);
+    }
     for &cause in causes {
         let var = &mut manifest.op.schema.vars[cause];
         (var.min, var.max, var.default) = (vars[cause], vars[cause], vars[cause]);
@@ -75,8 +85,12 @@ impl Campaign<'_> {
                 causes.iter().map(|&var| target.schema().vars[var].name.clone()).collect();
             own.causes = Some(causes);
         }
+        if !own.is_plain && own.despite_pins > FOR_LAYOUTS {
+            (own.is_plain, own.spaces) = (true, Vec::new());
+            lock(&self.state).summary.targets[index].compiles_for.push("layout".into());
+        }
         for point in &own.compiled[own.spaces.len()..] {
-            let space = pinned(target, own.causes.as_deref().unwrap_or_default(), point);
+            let space = pinned(target, own.causes.as_deref().unwrap_or_default(), own.is_plain, point);
             own.spaces.push(space.map_or_else(|_| self.spaces[index].clone(), Arc::new));
         }
         Ok(own.spaces[ticket.index as usize % own.spaces.len()].clone())
@@ -119,8 +133,24 @@ fn cases_stay_at_pinned_sizes_whatever_their_parents_have() {
     let limits = Limits { max_memory: 1 << 20, scale: Some(Scale::Small) };
     let (series, whole) = (Series { seed: 1, limits, parents: Arc::default() }, Space::of(&target).unwrap());
     let parents = Arc::new((0..20).map(|index| series.case(&whole, index).unwrap()).collect());
-    let (series, space) = (Series { parents, ..series }, pinned(&target, &[1], &(DType::F32, vec![1, 9])).unwrap());
+    let (series, space) =
+        (Series { parents, ..series }, pinned(&target, &[1], false, &(DType::F32, vec![1, 9])).unwrap());
     for case in (0..200).map(|index| series.case(&space, index).unwrap()) {
         assert_eq!((case.dims["cols"], case.dtype), (9, DType::F32));
     }
+}
+
+#[test]
+fn a_plain_space_has_only_contiguous_cases_whatever_their_parents_have() {
+    use crate::search::generate::{Limits, Scale, Series};
+
+    let target = crate::target::find_one("strided_copy", &Default::default()).unwrap();
+    let (limits, whole) = (Limits { max_memory: 1 << 20, scale: Some(Scale::Small) }, Space::of(&target).unwrap());
+    let cases = |space: &Space, parents: &[Case]| {
+        let series = Series { seed: 1, limits, parents: Arc::new(parents.to_vec()) };
+        Vec::from_iter((0..200).map(|index| series.case(space, index).unwrap()))
+    };
+    let is_plain = |case: &Case| case.tensors.values().all(|it| it.layout.is_row_major() && it.layout.offset == 0);
+    let (parents, space) = (cases(&whole, &[]), pinned(&target, &[], true, &(DType::F32, Vec::new())).unwrap());
+    assert!(!parents.iter().all(is_plain) && cases(&space, &parents).iter().all(is_plain));
 }
