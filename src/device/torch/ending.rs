@@ -261,6 +261,7 @@ fn a_failure_names_a_kernel_only_if_the_launches_show_which() {
     };
     let both = |kind, [a, b]: [i32; 2]| named(kind, &[("_Z5firstIfEvPT_", a, false), ("second", b, false)]);
     assert_eq!(both(Kind::Launch, [0, 1]).notes, ["the kernel is `second`, with a grid of 1 x 70,000 x 1"]);
+    assert_eq!(named(Kind::OutOfBounds, &[("_Z5firstIfEvPT_", 0, false)]).kernel.unwrap(), "first");
     assert_eq!(both(Kind::OutOfBounds, [0, 700]).kernel.unwrap(), "second");
     for (kind, statuses) in [(Kind::OutOfBounds, [0, 0]), (Kind::OutOfBounds, [0, 1]), (Kind::Launch, [0, 700])] {
         assert_eq!(both(kind, statuses).kernel, None);
