@@ -1,5 +1,6 @@
 //! Which case comes next.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
@@ -17,6 +18,11 @@ const MAX_BATCH: u64 = 1 << 14;
 const BATCH_TIME: Duration = Duration::from_millis(200);
 /// How many turns a target gets to have a case past 2^31 elements run.
 const HUGE_TRIES: u32 = 4;
+/// How often the large lane goes round the targets. It stays at one for a while, as loading its kernels takes time.
+const ROUNDS: f64 = 4.0;
+/// How much more of the large lane a target gets once a huge case of it has failed or been refused. Code that
+/// counts in 32 bits at one place does so at others.
+const SUSPECT: f64 = 2.0;
 
 /// Which scales a job runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +40,7 @@ impl Lane {
     fn shares(self) -> [f64; 5] {
         match self {
             Self::All => [0.12, 0.22, 0.2, 0.4, 0.06],
-            Self::Large => [0.0, 0.0, 0.04, 0.88, 0.08],
+            Self::Large => [0.0, 0.0, 0.0, 0.9, 0.1],
             Self::Small => [0.15, 0.35, 0.35, 0.0, 0.15],
         }
     }
@@ -120,11 +126,25 @@ struct Account {
     running: u32,
     /// How many more of its huge cases run only if they pass 2^31 elements.
     huge_tries: u32,
-    /// Its dims. Where jobs have lanes, more of them get a target more time, since each has its own boundaries.
-    dims: u32,
+    /// Its claim to time, where jobs have lanes. `None` counts as 1.
+    weight: Option<f64>,
+    is_suspect: bool,
 }
 
 impl Account {
+    fn weight(&self, lane: Lane) -> f64 {
+        match lane {
+            Lane::All => 1.0,
+            Lane::Large if self.is_suspect => self.weight(Lane::Small) * SUSPECT,
+            Lane::Large | Lane::Small => self.weight.unwrap_or(1.0),
+        }
+    }
+
+    /// The time that it has had of a lane, for each unit of its weight.
+    fn served(&self, lane: Lane) -> Duration {
+        self.total[lane as usize].div_f64(self.weight(lane))
+    }
+
     fn is_starting(&self) -> bool {
         !self.checked && self.issued < 8
     }
@@ -155,6 +175,7 @@ pub struct Schedule {
     cases: Option<u64>,
     /// For all jobs together.
     time: Option<Duration>,
+    pub jobs: u32,
     spent: Duration,
     /// The part of that which went on anything but the search.
     overhead: Duration,
@@ -173,6 +194,7 @@ impl Schedule {
             shard,
             cases,
             time,
+            jobs: 1,
             spent: Duration::ZERO,
             overhead: Duration::ZERO,
             usual: Default::default(),
@@ -191,13 +213,15 @@ impl Schedule {
         self.accounts.iter_mut().for_each(|account| account.huge_tries = HUGE_TRIES);
     }
 
-    pub fn set_dims(&mut self, target: usize, dims: usize) {
-        self.accounts[target].dims = dims as u32;
+    pub fn set_weights(&mut self, weights: impl IntoIterator<Item = f64>) {
+        self.accounts.iter_mut().zip(weights).for_each(|(account, weight)| account.weight = Some(weight));
     }
 
     /// One that was skipped may be followed by a few others.
     pub fn count_huge_case(&mut self, target: usize, verdict: &Verdict) {
-        self.accounts[target].huge_tries *= u32::from(matches!(verdict, Verdict::Skip(_) | Verdict::Refused(_)));
+        let account = &mut self.accounts[target];
+        account.huge_tries *= u32::from(matches!(verdict, Verdict::Skip(_) | Verdict::Refused(_)));
+        account.is_suspect |= matches!(verdict, Verdict::Fail(_) | Verdict::Refused(_));
     }
 
     fn lacking_a_huge_case(&self, lane: Lane) -> Option<usize> {
@@ -221,6 +245,13 @@ impl Schedule {
         behind.min_by_key(|(_, account)| account.issued).map(|(target, _)| target)
     }
 
+    /// How long a lane stays at a target, for each unit of its weight.
+    fn turn(&self, lane: Lane) -> Duration {
+        let weights = || self.accounts.iter().map(|account| account.weight(Lane::Small)).sum::<f64>();
+        let time = self.time.filter(|_| lane == Lane::Large).map(|time| time / self.jobs);
+        time.map_or(Duration::ZERO, |time| time.div_f64(ROUNDS * weights())).max(Duration::from_nanos(1))
+    }
+
     pub fn next(&mut self, lane: Lane) -> Option<Ticket> {
         // However short the time, every target gets a few tries at having a case checked.
         let in_time = !self.is_overdue();
@@ -232,7 +263,10 @@ impl Schedule {
         let open = self.accounts.iter().enumerate().filter(|(_, account)| is_open(account));
         let lacking = self.lacking_a_huge_case(lane).filter(|_| in_time);
         let lagging = self.lagging(lane).filter(|_| in_time);
-        let least_time = || open.min_by_key(|(_, it)| (it.running, it.total[lane as usize], it.issued));
+        let turn = self.turn(lane);
+        // Within a round, the target that has begun its turn goes on.
+        let place = |served: Duration| (served.as_nanos() / turn.as_nanos(), Reverse(served));
+        let least_time = || open.min_by_key(|(_, it)| (it.running, place(it.served(lane)), it.issued));
         let target = lacking.or(lagging).or_else(|| Some(least_time()?.0))?;
         let account = &mut self.accounts[target];
         // Part of a case's cost counts in advance. Else one huge case would take all of a short
@@ -260,7 +294,8 @@ impl Schedule {
     }
 
     /// The ticket that was just issued, and as many more of its kind as suit one batch.
-    pub fn batch(&mut self, first: Ticket, jobs: usize) -> Vec<Ticket> {
+    pub fn batch(&mut self, first: Ticket) -> Vec<Ticket> {
+        let jobs = self.jobs as usize;
         // Each scale of each target needs a few turns.
         let turn = self.time.map_or(BATCH_TIME, |time| BATCH_TIME.min(time / (40 * self.accounts.len() * jobs) as u32));
         let account = &mut self.accounts[first.target];
@@ -294,12 +329,12 @@ impl Schedule {
     /// A cold case paid for a worker's start, which would starve its scale if it counted there.
     pub fn charge_time(&mut self, ticket: Ticket, time: Duration, cold: bool) {
         let (account, scale) = (&mut self.accounts[ticket.target], ticket.class());
-        let cost = if cold { time / 64 } else { time };
+        // In the large lane each scale pays for starts, since faults are common there.
+        let cost = if cold && ticket.lane != Lane::Large { time / 64 } else { time };
         // One huge case may cost more than all of its target's share, and the small ones must still run.
         account.total[ticket.lane as usize] += match ticket.lane {
             Lane::All if ticket.scale == Some(Scale::Huge) => time - cost,
-            Lane::All => time,
-            Lane::Large | Lane::Small => time / (1 + account.dims),
+            _ => time,
         };
         account.spent[ticket.lane as usize][scale] += cost;
         self.usual[scale] = (3 * self.usual[scale] + cost) / 4;
@@ -401,9 +436,9 @@ mod tests {
     }
 
     #[test]
-    fn two_jobs_keep_to_different_targets_and_one_with_more_dims_gets_more_time() {
+    fn two_jobs_keep_to_different_targets_and_one_with_more_weight_gets_more_time() {
         let mut schedule = Schedule::new(4, Shard::default(), None, Some(Duration::from_secs(100)));
-        (0..4).for_each(|target| schedule.set_dims(target, if target == 0 { 3 } else { 1 }));
+        schedule.set_weights([4.0, 2.0, 2.0, 2.0]);
         let passed = Verdict::Pass(Default::default()).into();
         while let [Some(one), Some(other)] = [(); 2].map(|()| schedule.next(Lane::Small)) {
             assert_ne!(one.target, other.target);
@@ -414,6 +449,20 @@ mod tests {
         }
         let counts = schedule.accounts.iter().map(|account| (account.issued + 5) / 10);
         assert_eq!(Vec::from_iter(counts), [40, 20, 20, 20]);
+    }
+
+    #[test]
+    fn the_large_lane_stays_at_a_target_and_gives_a_suspect_twice_the_time() {
+        let mut schedule = Schedule::new(4, Shard::default(), None, Some(Duration::from_secs(100)));
+        let (mut order, passed) = (Vec::new(), Verdict::Pass(Default::default()).into());
+        schedule.count_huge_case(2, &Verdict::Refused("too large".into()));
+        while let Some(ticket) = schedule.next(Lane::Large) {
+            schedule.charge(ticket, Duration::from_millis(125), &passed);
+            schedule.finish(ticket);
+            order.push(ticket.target);
+        }
+        let turns = order.chunk_by(|a, b| a == b).map(|turn| (turn[0], turn.len()));
+        assert_eq!(Vec::from_iter(turns.take(4)), [(0, 50), (1, 50), (2, 100), (3, 50)]);
     }
 
     #[test]

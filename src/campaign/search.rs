@@ -58,6 +58,10 @@ struct State {
     coverage_seeds: Vec<[Arc<Vec<Case>>; Scale::ALL.len()]>,
     /// For each target, the first case of each kernel that has yet to run in a huge one. Huge cases grow from these.
     kernel_seeds: Vec<BTreeMap<String, Case>>,
+    /// For each target, what is left of its space without the empty dims that it has faulted on.
+    narrowed: Vec<Option<Arc<Space>>>,
+    /// How long the job with the large lane has spent on shrinking.
+    large_triage: Duration,
 }
 
 struct Campaign<'a> {
@@ -99,10 +103,9 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
     if backend.is_gpu() && settings.cases.is_none() {
         schedule.insist_on_huge_cases();
     }
-    for (index, target) in targets.iter().enumerate() {
-        schedule.set_dims(index, target.schema().vars.iter().filter(|var| var.is_dim).count());
-    }
     let summary = Summary { is_search: true, ..Summary::new(targets) };
+    schedule.jobs = settings.jobs as u32;
+    schedule.set_weights(sharing::weights(targets, &summary));
     let count = targets.len();
     let state = Mutex::new(State {
         schedule,
@@ -110,6 +113,8 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
         faults: vec![Faults::default(); count],
         coverage_seeds: vec![Default::default(); count],
         kernel_seeds: vec![Default::default(); count],
+        narrowed: vec![None; count],
+        large_triage: Duration::ZERO,
     });
     let deduplicator = |(target, space): (&Arc<Target>, &Arc<Space>)| {
         Mutex::new(Deduplicator::new(target.clone(), space.clone(), settings.no_shrink))
@@ -157,8 +162,7 @@ impl Campaign<'_> {
             let Some(ticket) = state.schedule.next(lane) else { break };
             let is_worth_judges = state.summary.targets[ticket.target].cases.passed >= JUDGES_AFTER;
             let can_batch = oracle.can_batch(&self.targets[ticket.target], self.judges * usize::from(is_worth_judges));
-            let batch =
-                (can_batch && !self.is_scarce(ticket)).then(|| state.schedule.batch(ticket, self.settings.jobs));
+            let batch = (can_batch && !self.is_scarce(ticket)).then(|| state.schedule.batch(ticket));
             drop(state);
             let tried = match batch.filter(|batch| batch.len() > 1) {
                 Some(batch) => self.try_batches(oracle, &batch),
@@ -284,21 +288,32 @@ impl Campaign<'_> {
         if tags.is_huge() {
             state.schedule.count_huge_case(ticket.target, &answer.verdict);
         }
+        let known = state.summary.targets[ticket.target].kernels.len();
         let new_kernels = state.add_kernels(ticket, &answer, tags.is_huge());
+        if state.summary.targets[ticket.target].kernels.len() > known {
+            let weights = sharing::weights(self.targets, &state.summary);
+            state.schedule.set_weights(weights);
+        }
         if state.add_coverage(ticket, &answer) || !new_kernels.is_empty() {
             let case = case()?;
             state.kernel_seeds[ticket.target].extend(new_kernels.into_iter().map(|kernel| (kernel, case.clone())));
             state.add_coverage_seed(ticket, case);
         } else if answer.verdict.failure().is_some() {
             drop(state);
-            let all = RawFailure::all(&case()?, &answer.verdict, Effort::Quick);
+            let case = case()?;
+            if answer.faults > 0 {
+                self.avoid_empty_dim(oracle, ticket.target, &case);
+            }
+            let all = RawFailure::all(&case, &answer.verdict, Effort::Quick);
             all.into_iter().try_for_each(|raw| self.triage(oracle, ticket.target, raw))?;
         } else if let Verdict::Refused(why) = answer.verdict
             && state.summary.targets[ticket.target].is_first_refusal(&why)
         {
             drop(state);
-            let smallest =
-                smallest_refused(oracle, &self.targets[ticket.target], &self.spaces[ticket.target], case()?, &why);
+            let (start, time) = (Instant::now(), self.left_for_large_triage(oracle).unwrap_or(Duration::MAX));
+            let (target, space) = (&self.targets[ticket.target], &self.spaces[ticket.target]);
+            let smallest = smallest_refused(oracle, target, space, case()?, &why, time);
+            self.charge_large_triage(oracle, start.elapsed());
             lock(&self.state).summary.targets[ticket.target].smallest_refused.insert(why, smallest);
         }
         Ok(())
@@ -309,6 +324,7 @@ impl Campaign<'_> {
         let (start, time) = (Instant::now(), self.settings.time.filter(|time| *time >= PUNCTUAL_FROM));
         let is_on_a_job = !raw.emulated;
         let result = self.investigate(oracle, index, raw, time.map(|time| self.start + time.mul_f64(1.03)));
+        self.charge_large_triage(oracle, start.elapsed());
         if time.is_some() && is_on_a_job {
             lock(&self.state).schedule.charge_overhead(start.elapsed());
         }

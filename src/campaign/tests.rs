@@ -147,24 +147,47 @@ fn among_many_targets_a_misaligned_access_costs_each_one_fault() {
 }
 
 #[test]
-fn with_no_time_for_large_probes_only_small_ones_run() {
-    let triage = |pace, script| {
-        let (backend, log) = scripted::gpu(script);
-        let target = &Arc::new(find_one("relu", &Tools::default()).unwrap());
-        let (space, sizes) = (Space::of(target).unwrap(), [("rows", "9000"), ("cols", "9000")]);
-        let case = build_case(&space, &sizes.map(|(dim, n)| (dim.into(), n.into())), &[], 0).unwrap();
-        let (mut oracle, failed) = (Oracle::new(&backend), Failure::new(Kind::Launch, "rejected").into());
-        let raw = RawFailure::all(&case, &failed, Effort::Quick).remove(0);
-        let saved = Triage::new(&mut oracle, target, &space, Vec::new()).at(pace).run(raw).unwrap().unwrap();
-        let failures =
-            log.lock().unwrap().iter().filter(|(on, it)| *on != On::Emulator && *it == Shows::Rejected).count();
-        (saved.case.dims.values().product::<i64>(), saved.explanation.unfinished, failures)
-    };
+fn among_many_targets_an_empty_dim_that_faults_is_left_out() {
+    let (summary, log) =
+        crowded(|_, case| if case.dims.get("rows") == Some(&0) { Shows::Fault } else { Shows::Nothing });
+    let failed = summary.targets.iter().map(|target| target.cases.failed);
+    // What was drawn before the first fault may still run.
+    assert!(faults(&log) > 0 && failed.max() < Some(8) && summary.errors.is_empty(), "{summary:?}");
+}
+
+/// The elements that are left of 81 million, whether shrinking stopped early, and what the GPU showed meanwhile.
+fn triage(pace: Pace, kind: Kind, script: Script) -> (i64, bool, Vec<Shows>) {
+    let (backend, log) = scripted::gpu(script);
+    let target = &Arc::new(find_one("relu", &Tools::default()).unwrap());
+    let (space, sizes) = (Space::of(target).unwrap(), [("rows", "9000"), ("cols", "9000")]);
+    let case = build_case(&space, &sizes.map(|(dim, n)| (dim.into(), n.into())), &[], 0).unwrap();
+    let (mut oracle, failed) = (Oracle::new(&backend), Failure::new(kind, "failed").into());
+    let raw = RawFailure::all(&case, &failed, Effort::Quick).remove(0);
+    let saved = Triage::new(&mut oracle, target, &space, Vec::new()).at(pace).run(raw).unwrap().unwrap();
+    let shown = log.lock().unwrap().iter().filter(|(on, _)| *on != On::Emulator).map(|(_, it)| *it).collect();
+    (saved.case.dims.values().product(), saved.explanation.unfinished, shown)
+}
+
+fn hurried() -> Pace {
+    Pace { for_large_probes: Duration::ZERO, ..Pace::default() }
+}
+
+#[test]
+fn with_no_time_for_large_probes_only_a_few_small_ones_run() {
     fn past<const N: i64>(_: On, case: &Case) -> Shows {
         if case.dims["rows"] * case.dims["cols"] > N { Shows::Rejected } else { Shows::Nothing }
     }
-    let hurried = Pace { for_large_probes: Duration::ZERO, ..Pace::default() };
-    assert_eq!(triage(hurried, past::<30_000_000>), (81_000_000, true, 2));
-    assert_eq!(triage(Pace::default(), past::<30_000_000>).0, 30_000_001);
-    assert_eq!(triage(hurried, past::<5000>).0, 5001);
+    let (size, unfinished, shown) = triage(hurried(), Kind::Launch, past::<30_000_000>);
+    assert_eq!((size, unfinished), (81_000_000, true));
+    assert_eq!(shown, [vec![Shows::Rejected], vec![Shows::Nothing; 12]].concat());
+    assert_eq!(triage(Pace::default(), Kind::Launch, past::<30_000_000>).0, 30_000_001);
+    assert_eq!(triage(hurried(), Kind::Launch, past::<5000>).0, 5001);
+}
+
+#[test]
+fn with_no_time_for_large_probes_a_fault_is_not_repeated() {
+    let script: Script =
+        |_, case| if case.dims["rows"] * case.dims["cols"] > 30_000_000 { Shows::Fault } else { Shows::Nothing };
+    assert!(!triage(hurried(), Kind::OutOfBounds, script).2.contains(&Shows::Fault));
+    assert!(triage(Pace::default(), Kind::OutOfBounds, script).2.contains(&Shows::Fault));
 }

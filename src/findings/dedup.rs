@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::triage::{Pace, RawFailure, Triage};
-use super::{Finding, KnownBugs, are_apart, is_huge, is_twin, keep};
+use super::{Finding, KnownBugs, are_apart, is_twin, keep};
 use crate::findings::corpus::Saved;
 use crate::model::case::Case;
 use crate::model::error::{Error, Result};
@@ -40,8 +40,8 @@ fn explains(saved: &Saved, target: &Target, space: &Space, case: &Case, failure:
     // With no lines, a bug that small cases show would account for every overflow of an index too.
     let is_apart = !target.profile().can_emulate
         && failure.kind == Kind::OutOfBounds
-        && is_huge(target, case)
-        && !is_huge(target, &saved.case);
+        && target.is_huge(case)
+        && !target.is_huge(&saved.case);
     // A known bug stands only for the sizes at which it was seen.
     let is_twin = saved.known.is_none() && is_twin((target, &saved.case, &saved.finding), (target, case, failure));
     saved.finding.resembles(failure)

@@ -22,7 +22,7 @@ use corpus::Saved;
 pub use dedup::{Conclusion, Deduplicator};
 pub use known::KnownBugs;
 pub use refusal::smallest_refused;
-pub use signature::{Harm, Signature};
+pub use signature::{Harm, Signature, may_share_a_kernel};
 pub use triage::{Pace, RawFailure, Triage};
 
 #[derive(Clone, Debug)]
@@ -54,14 +54,10 @@ fn are_apart(target: &Target, a: (&Case, &Failure), b: (&Case, &Failure)) -> boo
         })
 }
 
-fn is_huge(target: &Target, case: &Case) -> bool {
-    target.largest_buffer(case) > 1 << 31
-}
-
 /// Whether two failures with no lines will be one defect, however they shrink.
 pub fn is_twin(a: (&Target, &Case, &Failure), b: (&Target, &Case, &Failure)) -> bool {
     let same_error = signature::is_shared_error(a.0, a.2) && a.2.signature == b.2.signature;
-    let same_kernel = signature::share_a_kernel(a.2, b.2) == Some(true) && is_huge(a.0, a.1) == is_huge(b.0, b.1);
+    let same_kernel = signature::share_a_kernel(a.2, b.2) == Some(true) && a.0.is_huge(a.1) == b.0.is_huge(b.1);
     a.2.kind == b.2.kind && (same_error || same_kernel)
 }
 

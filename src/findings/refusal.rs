@@ -14,10 +14,17 @@ use crate::target::Target;
 const TIME: Duration = Duration::from_secs(3);
 
 /// The smallest case found that is turned down with the same message, in words.
-pub fn smallest_refused(oracle: &mut Oracle, target: &Arc<Target>, space: &Space, case: Case, message: &str) -> String {
+pub fn smallest_refused(
+    oracle: &mut Oracle,
+    target: &Arc<Target>,
+    space: &Space,
+    case: Case,
+    message: &str,
+    time: Duration,
+) -> String {
     let (start, mut has_faulted) = (Instant::now(), false);
     let mut predicate = |case: &Case| {
-        if has_faulted || start.elapsed() > TIME.mul_f64(target.profile().triage_share) {
+        if has_faulted || start.elapsed() > TIME.mul_f64(target.profile().triage_share).min(time) {
             return Probe::Stop;
         }
         let Ok(answer) = oracle.check(target, case, Guards::Unmapped, Effort::Quick) else { return Probe::Other };

@@ -1,6 +1,8 @@
 //! What makes two findings one defect, and how much harm a defect does. Both follow from typed fields, and never
 //! from the wording of a message.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::corpus::Saved;
@@ -17,6 +19,9 @@ const WRAPS: u32 = 31;
 pub struct Signature {
     /// The same for every dtype. It is left out where a place says more.
     pub kernel: Option<String>,
+    /// The kernel's source file, where its symbol gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     pub kind: Kind,
     /// The lines at which it happens, as `file:line`, the innermost first.
     pub place: Vec<String>,
@@ -73,7 +78,15 @@ fn stem(kernel: &str) -> String {
 
 /// `None` unless a GPU has named the kernels of both.
 pub(super) fn share_a_kernel(a: &Failure, b: &Failure) -> Option<bool> {
-    Some(stem(a.kernel.as_ref()?) == stem(b.kernel.as_ref()?))
+    let in_one_file = a.kernel_file.as_ref().zip(b.kernel_file.as_ref()).is_none_or(|(a, b)| a == b);
+    Some(stem(a.kernel.as_ref()?) == stem(b.kernel.as_ref()?) && in_one_file)
+}
+
+/// Whether `vague`, which is in one of several kernels, has `other`'s among them, or the same ones.
+pub fn may_share_a_kernel(vague: &Failure, other: &Failure) -> bool {
+    let stems = |names: &[String]| BTreeSet::from_iter(names.iter().map(|name| stem(name)));
+    let own = stems(&vague.among);
+    !own.is_empty() && other.kernel.as_ref().map_or(own == stems(&other.among), |kernel| own.contains(&stem(kernel)))
 }
 
 /// Stock ops share their code, so one exception from two of them comes from one place.
@@ -99,7 +112,8 @@ impl Signature {
         let classes = [(1 << 29, WRAPS), (1 << 23, 24), (1 << 15, 16)];
         let threshold = classes.into_iter().find(|(least, _)| onset(saved) >= *least).map(|(_, power)| power);
         let (kernel, op, backward, needs, switches, error) = Default::default();
-        let plain = Self { kernel, kind, place: Vec::new(), threshold, op, backward, needs, switches, error };
+        let file = failure.kernel_file.clone();
+        let plain = Self { kernel, file, kind, place: Vec::new(), threshold, op, backward, needs, switches, error };
         // An index that has wrapped goes wrong at each line that uses it, so there the kernel is the place.
         if !place.is_empty() && threshold != Some(WRAPS) {
             return Self { place, ..plain };
@@ -138,11 +152,28 @@ impl Signature {
 
     /// Whether `other` may be what this one would be, had its case been shrunk to the end.
     pub fn may_shrink_to(&self, other: &Self) -> bool {
-        let is_named = self.op.is_none() && self.place.is_empty();
-        // An index that wraps is a defect of its own, beside one that small cases show in the same kernel.
-        let wraps = |it: &Self| it.threshold == Some(WRAPS) && !matches!(it.kind, Kind::Launch | Kind::Exception);
         let rest = |it: &Self| Self { threshold: None, needs: Vec::new(), backward: false, ..it.clone() };
-        is_named && wraps(self) == wraps(other) && rest(self) == rest(other)
+        self.is_named() && self.is_alike(other) && rest(self) == rest(other)
+    }
+
+    fn is_named(&self) -> bool {
+        self.op.is_none() && self.place.is_empty()
+    }
+
+    fn wraps(&self) -> bool {
+        self.threshold == Some(WRAPS) && !matches!(self.kind, Kind::Launch | Kind::Exception)
+    }
+
+    /// An index that wraps is a defect of its own, beside one that small cases show in the same kernel.
+    pub fn is_alike(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.wraps() == other.wraps()
+    }
+
+    /// An index that has wrapped strays at some sizes, and at others lands on a wrong element or misses one.
+    pub fn is_same_wrap(&self, other: &Self) -> bool {
+        let strays = |it: &Self| it.wraps() && matches!(it.kind, Kind::OutOfBounds | Kind::Mismatch | Kind::Unwritten);
+        let is_same_kernel = (&self.kernel, &self.file) == (&other.kernel, &other.file);
+        self.is_named() && other.is_named() && is_same_kernel && strays(self) && strays(other)
     }
 
     /// A grid that is computed in 32 bits is rejected at some sizes, and too small at others.
@@ -200,15 +231,41 @@ mod tests {
         assert_eq!(names.map(stem), ["fmha", "fmha", "fmha", "fmha_backward", "f16_dot"]);
     }
 
+    fn of(kernel: &str, kind: Kind, threshold: Option<u32>) -> Signature {
+        let (file, place, op, backward, needs, switches, error) = Default::default();
+        Signature { kernel: Some(kernel.into()), file, kind, place, threshold, op, backward, needs, switches, error }
+    }
+
     #[test]
     fn an_unshrunk_finding_may_be_a_smaller_one_of_its_kernel_unless_an_index_has_wrapped() {
-        let of = |kernel: &str, kind, threshold| {
-            let (place, op, backward, needs, switches, error) = Default::default();
-            Signature { kernel: Some(kernel.into()), kind, place, threshold, op, backward, needs, switches, error }
-        };
         assert!(of("a", Kind::Launch, Some(WRAPS)).may_shrink_to(&of("a", Kind::Launch, Some(16))));
         assert!(of("a", Kind::Mismatch, Some(16)).may_shrink_to(&of("a", Kind::Mismatch, None)));
         assert!(!of("a", Kind::Launch, Some(WRAPS)).may_shrink_to(&of("b", Kind::Launch, Some(16))));
         assert!(!of("a", Kind::OutOfBounds, Some(WRAPS)).may_shrink_to(&of("a", Kind::OutOfBounds, None)));
+    }
+
+    #[test]
+    fn a_wrapped_index_is_one_defect_however_it_shows_in_one_kernel() {
+        let (stray, wrong) = (of("a", Kind::OutOfBounds, Some(WRAPS)), of("a", Kind::Mismatch, Some(WRAPS)));
+        assert!(stray.is_same_wrap(&wrong));
+        assert!(!stray.is_same_wrap(&of("a", Kind::Mismatch, None)));
+        assert!(!stray.is_same_wrap(&of("a", Kind::Launch, Some(WRAPS))));
+        assert!(!stray.is_same_wrap(&Signature { file: Some("other.cu".into()), ..wrong }));
+    }
+
+    #[test]
+    fn kernels_are_told_apart_by_their_files_and_matched_among_several() {
+        let plain = Failure::new(Kind::OutOfBounds, "");
+        let named = |file: Option<&str>| Failure {
+            kernel: Some("a".into()),
+            kernel_file: file.map(String::from),
+            ..plain.clone()
+        };
+        let among = |names: [&str; 2]| Failure { among: names.map(String::from).into(), ..plain.clone() };
+        assert_eq!(share_a_kernel(&named(Some("2d.cu")), &named(Some("3d.cu"))), Some(false));
+        assert_eq!(share_a_kernel(&named(Some("2d.cu")), &named(None)), Some(true));
+        let others = [named(None), among(["b", "a_f16"]), among(["a", "c"]), plain.clone()];
+        assert_eq!(others.map(|other| may_share_a_kernel(&among(["a", "b"]), &other)), [true, true, false, false]);
+        assert!(!may_share_a_kernel(&among(["b", "c"]), &named(None)) && !may_share_a_kernel(&plain, &plain));
     }
 }

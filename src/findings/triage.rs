@@ -26,6 +26,8 @@ const MAX_FAULTS: u32 = 10;
 const RUNS: u32 = 5;
 /// With more elements than this in a buffer, a probe takes far longer on a GPU than a sample of it on the emulator.
 const COSTLY_ELEMENTS: u64 = 1 << 24;
+/// With no time for costly probes, this many cheap ones may show that a failure needs no large case.
+const GLANCE: u32 = 12;
 
 /// A failure to start from.
 pub struct RawFailure {
@@ -121,6 +123,8 @@ pub struct Triage<'a, 'b> {
     spared: Option<Vec<Case>>,
     /// Its time for large probes counts down.
     pace: Pace,
+    /// There is no time for its case from the start, so that is not run again unless it has to be.
+    is_hurried: bool,
 }
 
 impl<'a, 'b> Triage<'a, 'b> {
@@ -139,6 +143,7 @@ impl<'a, 'b> Triage<'a, 'b> {
             share: 1.0,
             spared: Some(Vec::new()),
             pace: Pace::default(),
+            is_hurried: false,
         }
     }
 
@@ -179,7 +184,15 @@ impl<'a, 'b> Triage<'a, 'b> {
         if self.target.profile().keeps_state {
             self.oracle.runner.refresh();
         }
-        let (guards, symptom, passes) = match self.confirm(&case, &failure, effort)? {
+        self.is_hurried = self.cannot_afford(&case);
+        // A guard or an assertion cannot be tripped by a busy machine, and tripping it again may cost the process.
+        let repeat = match failure.kind {
+            Kind::OutOfBounds | Kind::Assert if self.is_hurried => {
+                Repeat::Failed(Guards::Sink, failure.clone().into(), 0)
+            }
+            _ => self.confirm(&case, &failure, effort)?,
+        };
+        let (guards, symptom, passes) = match repeat {
             Repeat::Failed(guards, symptom, passes) => (guards, *symptom, passes),
             Repeat::Passed(passes) => {
                 let (finding, runs) = match failure.kind {
@@ -224,7 +237,7 @@ impl<'a, 'b> Triage<'a, 'b> {
             (small, last_seen, explanation) = self.shrink(probe_on, small, last_seen);
         }
         let unconfirmed = self.saved(small, last_seen, explanation, [1, 1]);
-        if self.oracle.backend.is_interrupted() {
+        if self.oracle.backend.is_interrupted() || self.is_hurried && unconfirmed.case == *case {
             return Ok(Ok(unconfirmed));
         }
         // The emulator sees a stray access under any placement, and a GPU only under some.
@@ -338,6 +351,10 @@ impl<'a, 'b> Triage<'a, 'b> {
         spans.chain([self.target.largest_buffer(case)]).any(|elements| elements > COSTLY_ELEMENTS)
     }
 
+    fn cannot_afford(&self, case: &Case) -> bool {
+        self.pace.for_large_probes.is_zero() && self.is_costly(case)
+    }
+
     /// One bug can show in different ways as `original` shrinks to `case`. The emulator samples a
     /// large case, so it places a GPU's failure only at some sizes, and meets a stray index at
     /// whichever line a sampled block uses it first.
@@ -378,19 +395,22 @@ impl<'a, 'b> Triage<'a, 'b> {
         let [to_shrink, to_explain] = [SHRINK_TIME, EXPLAIN_TIME].map(|time| time.mul_f64(self.share) + extra);
         let (space, deadline, explaining) = (self.space, Cell::new(to_shrink), Cell::new(false));
         let (mut last_seen, is_cut_short) = (symptom.clone(), Cell::new(false));
+        let mut probes_left = self.is_hurried.then_some(GLANCE);
         let mut predicate = |candidate: &Case| {
             let max_faults = self.pace.faults + if explaining.get() { self.pace.faults / 5 } else { 0 };
             if self.start.elapsed() > deadline.get()
                 || self.faults >= max_faults
+                || probes_left == Some(0)
                 || self.oracle.backend.is_interrupted()
             {
                 return Probe::Stop;
             }
             let (start, is_costly) = (Instant::now(), self.is_costly(candidate));
-            if is_costly && self.pace.for_large_probes.is_zero() {
+            if self.cannot_afford(candidate) {
                 is_cut_short.set(true);
                 return Probe::Other;
             }
+            probes_left = probes_left.map(|left| left - 1);
             let verdict = self.probe(probe_on, candidate, &last_seen);
             self.pace.for_large_probes =
                 self.pace.for_large_probes.saturating_sub(start.elapsed() * u32::from(is_costly));
@@ -405,6 +425,7 @@ impl<'a, 'b> Triage<'a, 'b> {
                 if !explaining.get() && detail(&other) >= detail(&last_seen) {
                     last_seen = other;
                 }
+                probes_left = None;
                 return Probe::Fails;
             }
             match verdict {
@@ -442,8 +463,7 @@ impl<'a, 'b> Triage<'a, 'b> {
                 failures += 1;
                 found.get_or_insert(failure);
             }
-            let is_late = self.start.elapsed() > EXPLAIN_TIME.mul_f64(self.share)
-                || self.pace.for_large_probes.is_zero() && self.is_costly(case);
+            let is_late = self.start.elapsed() > EXPLAIN_TIME.mul_f64(self.share) || self.cannot_afford(case);
             if faults > 0 || found.is_some() && is_late {
                 break;
             }

@@ -129,6 +129,12 @@ pub struct Failure {
     /// The kernel, where that is known and no site names it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kernel: Option<String>,
+    /// That kernel's source file, where its symbol gives it. Two files may each have a kernel of one name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_file: Option<String>,
+    /// Where no one kernel can be named: those of its pass, apart from elementwise ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub among: Vec<String>,
     /// A stray write that stayed within the bytes which PyTorch's allocator adds to a buffer.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_padding: bool,
@@ -186,6 +192,8 @@ impl Failure {
             map: None,
             signature: None,
             kernel: None,
+            kernel_file: None,
+            among: Vec::new(),
             in_padding: false,
             also: Vec::new(),
             compared: 0,

@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Serialize, Serializer};
 
 use super::document::{Document, FindingEntry};
-use crate::findings::{Harm, Signature};
+use crate::findings::{Harm, Signature, may_share_a_kernel};
 use crate::model::verdict::Kind;
 
 #[derive(Clone, Debug, Serialize)]
@@ -67,13 +67,18 @@ fn have_one_cause(ours: &Member, theirs: &Member) -> bool {
     };
     let is_grid = |member: &Member| member.finding.signature.as_ref().is_some_and(Signature::is_wrapped_grid);
     let is_one_grid = is_grid(ours) && is_grid(theirs) && ours.finding.kind != theirs.finding.kind;
-    let is_unshrunk_twin = |one: &Member, other: &Member| {
-        let mut signatures = one.finding.signature.iter().zip(&other.finding.signature);
-        one.finding.saved.as_ref().is_some_and(|saved| saved.explanation.unfinished)
-            && signatures.any(|(own, theirs)| own.may_shrink_to(theirs))
+    let is_twin = |one: &Member, other: &Member| {
+        let [one, other] = [one, other].map(|it| it.finding.saved.as_ref().zip(it.finding.signature.as_ref()));
+        one.zip(other).is_some_and(|((saved, own), (other, theirs))| {
+            saved.explanation.unfinished && own.may_shrink_to(theirs)
+                || own.is_same_wrap(theirs)
+                || own.is_alike(theirs)
+                    && own.backward == theirs.backward
+                    && may_share_a_kernel(&saved.finding, &other.finding)
+        })
     };
-    is_unshrunk_twin(ours, theirs)
-        || is_unshrunk_twin(theirs, ours)
+    is_twin(ours, theirs)
+        || is_twin(theirs, ours)
         || ours.target == theirs.target && (is_one_grid || (thread(ours).is_some() && thread(ours) == thread(theirs)))
 }
 

@@ -63,6 +63,6 @@ fn classes(target: &Target, case: &Case) -> [bool; EDGE_CLASSES.len()] {
         case.dims.values().any(|&n| n == 0),
         target.manifest.promise.invalid_indices && is_invalid(),
         case.dims.values().any(|&n| n > 65535),
-        target.largest_buffer(case) > 1 << 31,
+        target.is_huge(case),
     ]
 }

@@ -13,8 +13,11 @@ use crate::model::tensor::Layout;
 use crate::model::verdict::Verdict;
 
 /// What is left of a mark's worth each time that a case has it.
-const DECAY: f64 = 0.4;
-/// What is left of a case's worth if it has all the crossings of an earlier one that did not pass.
+const DECAY: f64 = 0.15;
+/// The worth of a case's crossings is divided by this power of their count. Many at once check more, and at 0 the
+/// first defect among them would hide the others.
+const BREADTH: f64 = 0.7;
+/// What is left of a case's worth if it has all the crossings of an earlier one that failed or was too slow.
 const SHUNNED: f64 = 0.3;
 /// A counter that steps past the end overflows this far before its limit.
 const LAST_STEP: i128 = 1 << 12;
@@ -23,7 +26,7 @@ const LAST_STEP: i128 = 1 << 12;
 #[derive(Default)]
 pub struct Novelty {
     counts: FxHashMap<u64, i32>,
-    /// The crossings of each case that did not pass.
+    /// The crossings of each case that neither passed nor was refused. A refusal costs little.
     stopped: Vec<Vec<u64>>,
 }
 
@@ -97,8 +100,9 @@ impl Marks {
         }
     }
 
-    fn paired(&self) -> impl Iterator<Item = u64> {
-        self.crossings.iter().map(|crossing| mark((crossing, self.large)))
+    /// Each of these marks with which tensors are large.
+    fn paired(&self, marks: &[u64]) -> impl Iterator<Item = u64> {
+        marks.iter().map(|own| mark((own, self.large)))
     }
 }
 
@@ -117,23 +121,24 @@ impl Novelty {
             return 0.0;
         }
         let left = |mark: u64| DECAY.powi(self.counts.get(&mark).copied().unwrap_or(0));
-        let crossings = marks.crossings.iter().copied().chain(marks.paired()).map(left).sum::<f64>();
-        let manner = marks.manner.iter().copied().map(left).sum::<f64>();
+        let [crossings, manner] = [(&marks.crossings, BREADTH), (&marks.manner, 1.0)].map(|(own, power)| {
+            own.iter().copied().chain(marks.paired(own)).map(left).sum::<f64>() / (own.len() as f64).powf(power)
+        });
         let shared = |theirs: &Vec<u64>| {
             theirs.iter().filter(|crossing| marks.crossings.contains(crossing)).count() as f64 / theirs.len() as f64
         };
         let repeats = self.stopped.iter().map(shared).sum();
-        let news = crossings / marks.crossings.len() as f64 + manner / marks.manner.len() as f64;
-        news * SHUNNED.powf(repeats) / marks.cost.sqrt()
+        (crossings + manner) * SHUNNED.powf(repeats) / marks.cost.sqrt()
     }
 
     /// A case that did not pass has checked none of its crossings, and one just like it would not either.
     pub fn add(&mut self, space: &Space, scale: Option<Scale>, case: &Case, verdict: &Verdict) {
         let Ok(sizes) = space.manifest.admit(case) else { return };
         let (marks, has_passed) = (Marks::of(space, scale, case, &sizes), matches!(verdict, Verdict::Pass(_)));
-        let checked = marks.crossings.iter().chain(&marks.manner).copied().filter(|_| has_passed);
-        checked.chain(marks.paired()).for_each(|mark| *self.counts.entry(mark).or_default() += 1);
-        if !has_passed && !marks.crossings.is_empty() {
+        let checked = marks.crossings.iter().chain(&marks.manner).copied().chain(marks.paired(&marks.manner));
+        let tried = checked.filter(|_| has_passed).chain(marks.paired(&marks.crossings));
+        tried.for_each(|mark| *self.counts.entry(mark).or_default() += 1);
+        if !has_passed && !matches!(verdict, Verdict::Refused(_)) && !marks.crossings.is_empty() {
             self.stopped.push(marks.crossings);
         }
     }

@@ -139,6 +139,11 @@ impl Target {
         own.chain(self.manifest.cast_limits.iter().cloned()).collect()
     }
 
+    /// Whether one of the case's buffers really holds more than 2^31 elements.
+    pub fn is_huge(&self, case: &Case) -> bool {
+        self.largest_buffer(case) > 1 << 31
+    }
+
     /// The most elements that one of the case's buffers really holds.
     pub fn largest_buffer(&self, case: &Case) -> u64 {
         let schema = self.schema();

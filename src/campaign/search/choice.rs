@@ -4,7 +4,6 @@ use super::{Campaign, lock};
 use crate::campaign::schedule::Ticket;
 use crate::model::case::Case;
 use crate::model::error::Result;
-use crate::runner::Tags;
 use crate::search::generate::{Scale, Series};
 use crate::search::space::Space;
 
@@ -12,7 +11,7 @@ use crate::search::space::Space;
 const MANY: u64 = 128;
 const FEW: u64 = 16;
 /// One ticket in this many takes its case as it comes, since a bug may lie at no boundary that we know.
-const UNCHOSEN: u64 = 8;
+const UNCHOSEN: u64 = 16;
 
 impl Campaign<'_> {
     /// Whether the campaign has time for only a few such cases.
@@ -27,7 +26,7 @@ impl Campaign<'_> {
         let is_chosen = self.is_scarce(ticket) && (ticket.must_be_huge || !ticket.index.is_multiple_of(UNCHOSEN));
         let count = if is_chosen && is_huge { MANY } else { FEW };
         let drawn = (0..count).map(|nth| series.alternative(space, ticket.index, nth));
-        let is_wanted = |case: &Case| !ticket.must_be_huge || Tags::of(target, case).is_huge();
+        let is_wanted = |case: &Case| !ticket.must_be_huge || target.is_huge(case);
         let mut wanted = drawn.filter(|case| case.as_ref().map_or(true, is_wanted));
         if !is_chosen {
             return wanted.next().transpose();

@@ -1,12 +1,17 @@
 //! What keeps a target from faulting again and again. The GPU may be shared, and each fault stalls it.
 
+use std::sync::Arc;
+
 use super::{Campaign, lock};
+use crate::campaign::schedule::Batching;
 use crate::device::Guards;
 use crate::model::case::Case;
 use crate::model::error::{Error, Result};
 use crate::model::tensor::Tensor;
 use crate::model::verdict::{Checked, Kind, Verdict};
 use crate::runner::{Answer, Oracle};
+use crate::search::space::Space;
+use crate::target::manifest::Manifest;
 
 /// Faults despite the sink after which the emulator screens a target's cases, and after which its search ends.
 const SCREEN_AFTER: u32 = 3;
@@ -53,6 +58,26 @@ fn is_aligned(Tensor { layout, dtype, .. }: &Tensor) -> bool {
 }
 
 impl Campaign<'_> {
+    /// An empty tensor has no address, so no sink can take an access to it. After a fault on one, its dim stays
+    /// above 0, which lets the target go on in batches.
+    pub(super) fn avoid_empty_dim(&self, oracle: &Oracle, index: usize, faulted: &Case) {
+        let (target, mut state) = (&self.targets[index], lock(&self.state));
+        let space = state.narrowed[index].as_ref().unwrap_or(&self.spaces[index]).clone();
+        let mut empty = faulted.dims.values().enumerate().filter(|(_, n)| **n == 0);
+        let (Some((dim, _)), None) = (empty.next(), empty.next()) else { return };
+        if !(self.is_crowded(oracle) && space.holds_sizes_of(faulted)) {
+            return;
+        }
+        let narrowed = Manifest::new(&target.spec).and_then(|mut manifest| {
+            manifest.op.schema.vars.clone_from(&space.schema().vars);
+            manifest.op.schema.vars[dim].min = 1;
+            Space::new(Arc::new(manifest), Default::default())
+        });
+        if let Ok(narrowed) = narrowed {
+            (state.narrowed[index], *state.schedule.batching(index)) = (Some(Arc::new(narrowed)), Batching::Guarded);
+        }
+    }
+
     /// A reason to keep the case off the GPU: it is likely to end in a fault that would tell us nothing.
     pub(super) fn screen(&self, oracle: &mut Oracle, index: usize, faults: Faults, case: &Case) -> Option<Verdict> {
         let target = &self.targets[index];

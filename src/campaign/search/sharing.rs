@@ -1,9 +1,11 @@
-//! Jobs that share one GPU: which of them has its memory, and how little of it a triage may take.
+//! Jobs that share one GPU: which of them has its memory, and how much of it a target and a triage may take.
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Campaign, Settings, lock};
+use crate::campaign::Summary;
 use crate::campaign::schedule::Lane;
 use crate::findings::{Pace, RawFailure, is_twin};
 use crate::model::verdict::Kind;
@@ -14,6 +16,8 @@ use crate::target::Target;
 const SMALL_MEMORY: u64 = 1 << 30;
 /// The GPU faults that one triage may cost while other targets wait.
 const FEW_FAULTS: u32 = 3;
+/// The part of `--time` that the large lane may spend on shrinking while other targets wait.
+const LARGE_TRIAGE: f64 = 0.04;
 
 fn is_shared(targets: &[Arc<Target>], settings: &Settings, oracle: &Oracle) -> bool {
     let is_host_bound = targets.iter().all(|target| target.profile().is_host_bound);
@@ -35,16 +39,44 @@ pub(super) fn share_out(targets: &[Arc<Target>], settings: &Settings, oracles: &
     }
 }
 
+/// Each target's claim to time. It grows with its dims, since each has its own boundaries, and with its kernels,
+/// of which one that several targets launch is split among them.
+pub(super) fn weights(targets: &[Arc<Target>], summary: &Summary) -> Vec<f64> {
+    let mut sharers: HashMap<&str, f64> = HashMap::new();
+    for kernel in summary.targets.iter().flat_map(|target| target.kernels.keys()) {
+        *sharers.entry(kernel).or_default() += 1.0;
+    }
+    let weight = |(index, target): (usize, &Arc<Target>)| {
+        let kernels: f64 = summary.targets[index].kernels.keys().map(|kernel| 1.0 / sharers[kernel.as_str()]).sum();
+        let dims = target.schema().vars.iter().filter(|var| var.is_dim).count();
+        (1 + dims) as f64 * kernels.sqrt().clamp(0.5, 1.5)
+    };
+    targets.iter().enumerate().map(weight).collect()
+}
+
 impl Campaign<'_> {
     /// Whether targets have to wait for one another.
     pub(super) fn is_crowded(&self, oracle: &Oracle) -> bool {
         self.targets.len() > self.settings.jobs && is_shared(self.targets, self.settings, oracle)
     }
 
+    /// `None` unless this job has the large lane, and targets wait for it.
+    pub(super) fn left_for_large_triage(&self, oracle: &Oracle) -> Option<Duration> {
+        let time = self.settings.time.filter(|_| self.is_crowded(oracle) && oracle.max_memory > SMALL_MEMORY)?;
+        Some(time.mul_f64(LARGE_TRIAGE).saturating_sub(lock(&self.state).large_triage))
+    }
+
+    pub(super) fn charge_large_triage(&self, oracle: &Oracle, time: Duration) {
+        if self.left_for_large_triage(oracle).is_some() {
+            lock(&self.state).large_triage += time;
+        }
+    }
+
     pub(super) fn pace(&self, oracle: &Oracle, index: usize, raw: &RawFailure, deadline: Option<Instant>) -> Pace {
         let Some(time) = self.settings.time.filter(|_| self.is_crowded(oracle)) else {
             return Pace { deadline, ..Pace::default() };
         };
+        let for_large_probes = self.left_for_large_triage(oracle).unwrap_or(time / (4 * self.targets.len() as u32));
         let state = lock(&self.state);
         let mut others =
             self.targets.iter().zip(&state.summary.targets).filter(|(it, _)| it.name() != self.targets[index].name());
@@ -54,10 +86,21 @@ impl Campaign<'_> {
         });
         Pace {
             deadline,
-            for_large_probes: time / (4 * self.targets.len() as u32),
+            for_large_probes,
             faults: FEW_FAULTS,
             // No sink takes a misaligned access, and one can stall every process on the GPU for seconds.
             as_found: has_twin || raw.failure.kind == Kind::Misaligned,
         }
     }
+}
+
+#[test]
+fn a_kernel_that_targets_share_counts_for_less_than_one_of_their_own() {
+    let targets =
+        ["relu", "silu", "gelu"].map(|name| Arc::new(crate::target::find_one(name, &Default::default()).unwrap()));
+    let mut summary = Summary::new(&targets);
+    for (target, kernel) in summary.targets.iter_mut().zip(["shared", "shared", "own"]) {
+        target.kernels.insert(kernel.into(), false);
+    }
+    assert_eq!(weights(&targets, &summary), [0.5, 0.5, 1.0].map(|share: f64| 3.0 * share.sqrt()));
 }

@@ -70,27 +70,40 @@ pub fn no_memory() -> Run {
     Run::Skipped("the device ran out of memory".into())
 }
 
-/// The launch in one pass of the only kernel that is its own.
-pub fn only_kernel(launches: &[Launched], backward: bool) -> Option<&Launched> {
-    let is_own = |it: &&Launched| it.backward == backward && !PLUMBING.contains(&it.kernel().as_str());
-    let mut own = launches.iter().filter(is_own);
-    own.next().filter(|first| own.all(|other| other.kernel() == first.kernel()))
+/// The first launch of each kernel that is a pass's own.
+pub fn own_kernels(launches: &[Launched], backward: bool) -> Vec<&Launched> {
+    let mut seen = Vec::from(PLUMBING.map(String::from));
+    let is_new = |it: &&Launched| {
+        let name = it.kernel();
+        let is_new = !seen.contains(&name);
+        seen.extend(is_new.then_some(name));
+        is_new
+    };
+    launches.iter().filter(|it| it.backward == backward).filter(is_new).collect()
+}
+
+/// The failure is in one of these.
+pub fn blame_kernels(failure: &mut Failure, suspects: &[&Launched]) {
+    match suspects {
+        [only] => (failure.kernel, failure.kernel_file) = (Some(only.kernel()), only.file()),
+        _ => failure.among = suspects.iter().map(|launch| launch.kernel()).collect(),
+    }
 }
 
 /// Names the kernel of a fault or a rejected launch, if that was seen, and of a stray access if only one can have made it.
-fn with_kernel(failure: Failure, launches: &[Launched], backward: bool) -> Failure {
+fn with_kernel(mut failure: Failure, launches: &[Launched], backward: bool) -> Failure {
     let failed =
         |kind| launches.iter().find(|it| it.status != 0 && fault(it.status).is_none() == (kind == Kind::Launch));
-    let culprit = match (failure.kind, launches) {
-        (Kind::Exception | Kind::InputModified, _) => None,
-        (Kind::OutOfBounds, [only]) => Some(only),
-        (kind @ (Kind::OutOfBounds | Kind::Misaligned), _) => failed(kind).or_else(|| only_kernel(launches, backward)),
-        (kind, _) => failed(kind),
+    let suspects = match (failure.kind, launches, failed(failure.kind)) {
+        (Kind::Exception | Kind::InputModified, ..) => Vec::new(),
+        (Kind::OutOfBounds, [only], _) => vec![only],
+        (Kind::OutOfBounds | Kind::Misaligned, _, None) => own_kernels(launches, backward),
+        (.., failed) => Vec::from_iter(failed),
     };
-    let Some(launch @ Launched { grid: [x, y, z], .. }) = culprit else { return failure };
-    let kernel = launch.kernel();
-    let note = format!("the kernel is `{kernel}`, with a grid of {} x {} x {}", grouped(*x), grouped(*y), grouped(*z));
-    Failure { kernel: Some(kernel), ..failure.note(note) }
+    blame_kernels(&mut failure, &suspects);
+    let [launch @ Launched { grid: [x, y, z], .. }] = suspects[..] else { return failure };
+    let (kernel, [x, y, z]) = (launch.kernel(), [x, y, z].map(|extent| grouped(*extent)));
+    failure.note(format!("the kernel is `{kernel}`, with a grid of {x} x {y} x {z}"))
 }
 
 pub struct Ending<'a> {
@@ -266,6 +279,9 @@ fn a_failure_names_a_kernel_only_if_the_launches_show_which() {
     for (kind, statuses) in [(Kind::OutOfBounds, [0, 0]), (Kind::OutOfBounds, [0, 1]), (Kind::Launch, [0, 700])] {
         assert_eq!(both(kind, statuses).kernel, None);
     }
+    assert_eq!(both(Kind::OutOfBounds, [0, 0]).among, ["first", "second"]);
+    let local = named(Kind::Launch, &[("_ZN2at44_GLOBAL__N__511cba56_11_Max_Pool_cu_a80ae5671kIfEEvPT_", 1, false)]);
+    assert_eq!(local.kernel_file.unwrap(), "Max_Pool.cu");
     let among_others = [(COPY, 0, false), ("_Z5firstIfEvPT_", 0, false), ("second", 0, true)];
     assert_eq!(named(Kind::OutOfBounds, &among_others).kernel.unwrap(), "first");
 }

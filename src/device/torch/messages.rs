@@ -344,6 +344,14 @@ impl Launched {
     pub fn kernel(&self) -> String {
         family(&demangle(&self.symbol))
     }
+
+    /// nvcc calls the anonymous namespace of `Pool.cu` `_GLOBAL__N__<hash>_7_Pool_cu_<hash>`.
+    pub fn file(&self) -> Option<String> {
+        let (_, named) = self.symbol.split_once("_GLOBAL__N__")?.1.split_once('_')?;
+        let (length, rest) = named.split_once('_')?;
+        let (stem, extension) = rest.get(..length.parse().ok()?)?.rsplit_once('_')?;
+        Some(format!("{stem}.{extension}"))
+    }
 }
 
 #[derive(Deserialize)]

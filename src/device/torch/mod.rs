@@ -219,10 +219,10 @@ impl Torch {
         if let Some((output, callable)) = output.zip(target.manifest.callable.as_ref())
             && failure.is_value()
             && !target.profile().has_own_kernels
-            && let Some(kernel) = ending::only_kernel(&self.last, output >= callable.own).map(Launched::kernel)
         {
-            failure.notes.push(format!("apart from elementwise ones, the only kernel of its pass is `{kernel}`"));
-            failure.kernel = Some(kernel);
+            ending::blame_kernels(failure, &ending::own_kernels(&self.last, output >= callable.own));
+            let note = |kernel| format!("apart from elementwise ones, the only kernel of its pass is `{kernel}`");
+            failure.notes.extend(failure.kernel.as_ref().map(note));
         }
     }
 

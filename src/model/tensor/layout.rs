@@ -133,7 +133,12 @@ impl Layout {
 
     /// Elements in memory. A broadcast axis stores one for all of its positions.
     pub fn stored(&self) -> u64 {
-        self.shape.iter().zip(&self.strides).map(|(&n, &stride)| if stride == 0 { n.min(1) } else { n }).product()
+        self.stored_extents().product()
+    }
+
+    /// The shape, with one position along each broadcast axis.
+    pub fn stored_extents(&self) -> impl Iterator<Item = u64> {
+        self.shape.iter().zip(&self.strides).map(|(&n, &stride)| if stride == 0 { n.min(1) } else { n })
     }
 
     pub fn has_gaps(&self) -> bool {

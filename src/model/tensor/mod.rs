@@ -162,8 +162,7 @@ impl Tensor {
     pub fn copied(&self, layout: Layout, source: impl Fn(&mut [u64])) -> Self {
         let mut bits = vec![0; layout.span().max(1) as usize];
         // A broadcast axis may have billions of positions, and its last stands for all.
-        let stored = |(&n, &stride): (&u64, &u64)| if stride == 0 { n.min(1) } else { n };
-        let extents: Vec<u64> = layout.shape.iter().zip(&layout.strides).map(stored).collect();
+        let extents: Vec<u64> = layout.stored_extents().collect();
         for flat in 0..layout.stored() {
             let index = &mut unravel(flat, &extents)[..extents.len()];
             (0..extents.len()).for_each(|axis| index[axis] += layout.shape[axis] - extents[axis]);

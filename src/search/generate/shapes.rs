@@ -120,10 +120,13 @@ fn widen_block(space: &Space, walk: &mut Walk, draw: &mut Draw) {
 fn scatter(space: &Space, walk: &mut Walk, scale: Scale, draw: &mut Draw) {
     let vars = &space.schema().vars;
     let (dim_odds, param_odds) = (draw.pick(&[1, 1, 1, 2]), draw.pick(&[1, 2, 4, 16]));
+    // Beside a huge slice, memory has room for few other slices.
+    let is_bare = is_scarce(space, scale) && draw.one_in(2);
     let mut moves = Vec::new();
     for (index, var) in vars.iter().enumerate() {
         let roomy = scale == Scale::Small && draw.one_in(3);
         let wanted = match var.is_dim {
+            true if is_bare => 1,
             true if roomy => draw.magnitude(160) as i64,
             true if draw.one_in(dim_odds) => draw.pick(&[1, 2, 3, 1, 2, 3, 4, 5, 7, 8]),
             true => 1,
@@ -225,6 +228,13 @@ impl<'a> Edge<'a> {
         }
         let sharers = (draw.pick(&[0, 0, 1, 1, 2, 4])).min(vars.len() - 1);
         let dims = vars.iter().take_while(|&&var| space.schema().vars[var].is_dim).count();
+        let dims = if self.even && dims > 2 && draw.one_in(2) {
+            // Only the innermost grow, so that one slice passes the boundary.
+            vars[..dims].sort_by_key(|&var| std::cmp::Reverse(var));
+            2 + draw.up_to(dims as u64 - 3) as usize
+        } else {
+            dims
+        };
         let sharers = if self.even { dims.saturating_sub(1) } else { sharers };
         for (done, &var) in vars[..sharers].iter().enumerate() {
             let room = (self.goal / walk.value(self.quantity).max(1)).clamp(1, 1 << 40) as u64;
