@@ -1,6 +1,5 @@
 //! Which case comes next.
 
-use std::cmp::Reverse;
 use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
@@ -18,8 +17,6 @@ const MAX_BATCH: u64 = 1 << 14;
 const BATCH_TIME: Duration = Duration::from_millis(200);
 /// How many turns a target gets to have a case past 2^31 elements run.
 const HUGE_TRIES: u32 = 4;
-/// How often the large lane goes round the targets. It stays at one for a while, as loading its kernels takes time.
-const ROUNDS: f64 = 4.0;
 /// How much more of the large lane a target gets once a huge case of it has failed or been refused. Code that
 /// counts in 32 bits at one place does so at others.
 const SUSPECT: f64 = 2.0;
@@ -40,7 +37,7 @@ impl Lane {
     fn shares(self) -> [f64; 5] {
         match self {
             Self::All => [0.12, 0.22, 0.2, 0.4, 0.06],
-            Self::Large => [0.0, 0.0, 0.0, 0.9, 0.1],
+            Self::Large => [0.0, 0.0, 0.0, 0.92, 0.08],
             Self::Small => [0.15, 0.35, 0.35, 0.0, 0.15],
         }
     }
@@ -132,17 +129,14 @@ struct Account {
 }
 
 impl Account {
-    fn weight(&self, lane: Lane) -> f64 {
-        match lane {
-            Lane::All => 1.0,
-            Lane::Large if self.is_suspect => self.weight(Lane::Small) * SUSPECT,
-            Lane::Large | Lane::Small => self.weight.unwrap_or(1.0),
-        }
-    }
-
     /// The time that it has had of a lane, for each unit of its weight.
     fn served(&self, lane: Lane) -> Duration {
-        self.total[lane as usize].div_f64(self.weight(lane))
+        let (time, weight) = (self.total[lane as usize], self.weight.unwrap_or(1.0));
+        match lane {
+            Lane::All => time,
+            Lane::Large if self.is_suspect => time.div_f64(weight * SUSPECT),
+            Lane::Large | Lane::Small => time.div_f64(weight),
+        }
     }
 
     fn is_starting(&self) -> bool {
@@ -175,7 +169,6 @@ pub struct Schedule {
     cases: Option<u64>,
     /// For all jobs together.
     time: Option<Duration>,
-    pub jobs: u32,
     spent: Duration,
     /// The part of that which went on anything but the search.
     overhead: Duration,
@@ -194,7 +187,6 @@ impl Schedule {
             shard,
             cases,
             time,
-            jobs: 1,
             spent: Duration::ZERO,
             overhead: Duration::ZERO,
             usual: Default::default(),
@@ -245,13 +237,6 @@ impl Schedule {
         behind.min_by_key(|(_, account)| account.issued).map(|(target, _)| target)
     }
 
-    /// How long a lane stays at a target, for each unit of its weight.
-    fn turn(&self, lane: Lane) -> Duration {
-        let weights = || self.accounts.iter().map(|account| account.weight(Lane::Small)).sum::<f64>();
-        let time = self.time.filter(|_| lane == Lane::Large).map(|time| time / self.jobs);
-        time.map_or(Duration::ZERO, |time| time.div_f64(ROUNDS * weights())).max(Duration::from_nanos(1))
-    }
-
     pub fn next(&mut self, lane: Lane) -> Option<Ticket> {
         // However short the time, every target gets a few tries at having a case checked.
         let in_time = !self.is_overdue();
@@ -263,10 +248,7 @@ impl Schedule {
         let open = self.accounts.iter().enumerate().filter(|(_, account)| is_open(account));
         let lacking = self.lacking_a_huge_case(lane).filter(|_| in_time);
         let lagging = self.lagging(lane).filter(|_| in_time);
-        let turn = self.turn(lane);
-        // Within a round, the target that has begun its turn goes on.
-        let place = |served: Duration| (served.as_nanos() / turn.as_nanos(), Reverse(served));
-        let least_time = || open.min_by_key(|(_, it)| (it.running, place(it.served(lane)), it.issued));
+        let least_time = || open.min_by_key(|(_, it)| (it.running, it.served(lane), it.issued));
         let target = lacking.or(lagging).or_else(|| Some(least_time()?.0))?;
         let account = &mut self.accounts[target];
         // Part of a case's cost counts in advance. Else one huge case would take all of a short
@@ -294,8 +276,7 @@ impl Schedule {
     }
 
     /// The ticket that was just issued, and as many more of its kind as suit one batch.
-    pub fn batch(&mut self, first: Ticket) -> Vec<Ticket> {
-        let jobs = self.jobs as usize;
+    pub fn batch(&mut self, first: Ticket, jobs: usize) -> Vec<Ticket> {
         // Each scale of each target needs a few turns.
         let turn = self.time.map_or(BATCH_TIME, |time| BATCH_TIME.min(time / (40 * self.accounts.len() * jobs) as u32));
         let account = &mut self.accounts[first.target];
@@ -452,17 +433,15 @@ mod tests {
     }
 
     #[test]
-    fn the_large_lane_stays_at_a_target_and_gives_a_suspect_twice_the_time() {
+    fn a_target_whose_huge_case_was_refused_gets_twice_as_much_of_the_large_lane() {
         let mut schedule = Schedule::new(4, Shard::default(), None, Some(Duration::from_secs(100)));
-        let (mut order, passed) = (Vec::new(), Verdict::Pass(Default::default()).into());
+        let passed = Verdict::Pass(Default::default()).into();
         schedule.count_huge_case(2, &Verdict::Refused("too large".into()));
         while let Some(ticket) = schedule.next(Lane::Large) {
             schedule.charge(ticket, Duration::from_millis(125), &passed);
             schedule.finish(ticket);
-            order.push(ticket.target);
         }
-        let turns = order.chunk_by(|a, b| a == b).map(|turn| (turn[0], turn.len()));
-        assert_eq!(Vec::from_iter(turns.take(4)), [(0, 50), (1, 50), (2, 100), (3, 50)]);
+        assert_eq!(Vec::from_iter(schedule.accounts.iter().map(|account| account.issued)), [160, 160, 320, 160]);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::schedule::{Batching, Lane, Schedule, Shard, Ticket};
+use super::schedule::{Lane, Schedule, Shard, Ticket};
 use super::{Event, Listener, Summary, survey};
 use crate::device::Guards;
 use crate::findings::{Conclusion, Deduplicator, RawFailure, smallest_refused};
@@ -104,7 +104,6 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
         schedule.insist_on_huge_cases();
     }
     let summary = Summary { is_search: true, ..Summary::new(targets) };
-    schedule.jobs = settings.jobs as u32;
     schedule.set_weights(sharing::weights(targets, &summary));
     let count = targets.len();
     let state = Mutex::new(State {
@@ -162,14 +161,15 @@ impl Campaign<'_> {
             let Some(ticket) = state.schedule.next(lane) else { break };
             let is_worth_judges = state.summary.targets[ticket.target].cases.passed >= JUDGES_AFTER;
             let can_batch = oracle.can_batch(&self.targets[ticket.target], self.judges * usize::from(is_worth_judges));
-            let batch = (can_batch && !self.is_scarce(ticket)).then(|| state.schedule.batch(ticket));
+            let batch =
+                (can_batch && !self.is_scarce(ticket)).then(|| state.schedule.batch(ticket, self.settings.jobs));
             drop(state);
             let tried = match batch.filter(|batch| batch.len() > 1) {
                 Some(batch) => self.try_batches(oracle, &batch),
                 None => (self.space_for(oracle, ticket))
                     .and_then(|space| self.try_case(oracle, ticket, &self.series(oracle, ticket), &space)),
             };
-            if let Err(error) = tried {
+            if let Err(error) = tried.and_then(|()| self.follow_up_misaligned(oracle, ticket.target)) {
                 lock(&self.state).schedule.close(ticket.target);
                 self.report(ticket.target, error);
             }
@@ -280,11 +280,7 @@ impl Campaign<'_> {
         let mut state = lock(&self.state);
         state.schedule.charge(ticket, start.elapsed(), &answer);
         state.summary.targets[ticket.target].count_tags(tags, &answer.verdict, oracle.backend.guards(guards));
-        state.faults[ticket.target].add(&answer);
-        // A batch makes its own cases, which nothing can screen.
-        if state.faults[ticket.target].has_misaligned && !oracle.backend.can_emulate(&self.targets[ticket.target]) {
-            *state.schedule.batching(ticket.target) = Batching::Never;
-        }
+        self.count_faults(&mut state, oracle, ticket.target, &answer);
         if tags.is_huge() {
             state.schedule.count_huge_case(ticket.target, &answer.verdict);
         }

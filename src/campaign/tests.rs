@@ -147,6 +147,23 @@ fn among_many_targets_a_misaligned_access_costs_each_one_fault() {
 }
 
 #[test]
+fn a_misaligned_access_that_a_probe_meets_ends_the_shrinking_and_is_saved() {
+    // Until there is a fault, only probes have a sink.
+    let script: Script = |on, case| match case.tensors["x"].layout.numel() {
+        65.. => Shows::Rejected,
+        _ if on == On::Gpu(Sink) => Shows::Misaligned,
+        _ => Shows::Nothing,
+    };
+    let count = |avoids_misaligned| {
+        let (.., shown) = triage(Pace { avoids_misaligned, ..Pace::default() }, Kind::Launch, script);
+        shown.into_iter().filter(|it| *it == Shows::Misaligned).count()
+    };
+    assert!(count(true) == 1 && count(false) > 1);
+    let (summary, _) = crowded(script);
+    assert!(saved(&summary).any(|saved| saved.finding.kind == Kind::Misaligned), "{summary:?}");
+}
+
+#[test]
 fn among_many_targets_an_empty_dim_that_faults_is_left_out() {
     let (summary, log) =
         crowded(|_, case| if case.dims.get("rows") == Some(&0) { Shows::Fault } else { Shows::Nothing });

@@ -161,7 +161,7 @@ impl Signature {
     }
 
     fn wraps(&self) -> bool {
-        self.threshold == Some(WRAPS) && !matches!(self.kind, Kind::Launch | Kind::Exception)
+        self.threshold == Some(WRAPS) && !matches!(self.kind, Kind::Launch | Kind::Exception | Kind::Misaligned)
     }
 
     /// An index that wraps is a defect of its own, beside one that small cases show in the same kernel.

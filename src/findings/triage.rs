@@ -67,13 +67,21 @@ pub struct Pace {
     /// Once costly probes have taken this long, only cheap ones run.
     pub for_large_probes: Duration,
     pub faults: u32,
+    /// Shrinking ends once the oracle has met a misaligned access.
+    pub avoids_misaligned: bool,
     /// The failure is saved with no further run.
     pub as_found: bool,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { deadline: None, for_large_probes: Duration::MAX, faults: MAX_FAULTS, as_found: false }
+        Self {
+            deadline: None,
+            for_large_probes: Duration::MAX,
+            faults: MAX_FAULTS,
+            avoids_misaligned: false,
+            as_found: false,
+        }
     }
 }
 
@@ -157,8 +165,10 @@ impl<'a, 'b> Triage<'a, 'b> {
         let mut triaged = self.shrink_and_confirm(raw)?;
         if let Some(saved) = triaged.as_mut().ok().filter(|_| !self.oracle.backend.is_interrupted()) {
             let Saved { case, finding, explanation, .. } = saved;
-            explanation.shortcut =
-                shortcut::that_explains(self.oracle, self.target, self.space, case, finding, self.effort);
+            if !(self.is_hurried && self.is_costly(case)) {
+                explanation.shortcut =
+                    shortcut::that_explains(self.oracle, self.target, self.space, case, finding, self.effort);
+            }
             saved.source_line = self.target.line_of(&saved.finding);
         }
         if let Ok(saved) = &mut triaged {
@@ -400,6 +410,7 @@ impl<'a, 'b> Triage<'a, 'b> {
             let max_faults = self.pace.faults + if explaining.get() { self.pace.faults / 5 } else { 0 };
             if self.start.elapsed() > deadline.get()
                 || self.faults >= max_faults
+                || self.pace.avoids_misaligned && self.oracle.misaligned.is_some()
                 || probes_left == Some(0)
                 || self.oracle.backend.is_interrupted()
             {

@@ -64,12 +64,21 @@ pub struct Oracle<'a> {
     pub emulated_memory: u64,
     /// What the emulator has spent on a JIT compiler since this was cleared.
     pub compiled_beside: Duration,
+    /// The last case since this was cleared that cost the GPU a misaligned access.
+    pub misaligned: Option<(Case, Verdict)>,
 }
 
 impl<'a> Oracle<'a> {
     pub fn new(backend: &'a Backend) -> Self {
         let Backend { max_memory, emulated_memory, .. } = *backend;
-        Self { backend, runner: backend.runners.lease(), max_memory, emulated_memory, compiled_beside: Duration::ZERO }
+        Self {
+            backend,
+            runner: backend.runners.lease(),
+            max_memory,
+            emulated_memory,
+            compiled_beside: Duration::ZERO,
+            misaligned: None,
+        }
     }
 
     fn has_emulator_for(&self, target: &Target) -> bool {
@@ -140,6 +149,9 @@ impl<'a> Oracle<'a> {
             }
         };
         let verdict = if is_emulated { off_the_gpu(verdict) } else { self.located(target, case, verdict) };
+        if faults > 0 && verdict.failure().is_some_and(|failure| failure.kind == Kind::Misaligned) {
+            self.misaligned = Some((case.clone(), verdict.clone()));
+        }
         Ok(Answer { verdict, faults, reached, cold, compile_time, kernels })
     }
 

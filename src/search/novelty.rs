@@ -19,6 +19,8 @@ const DECAY: f64 = 0.15;
 const BREADTH: f64 = 0.7;
 /// What is left of a case's worth if it has all the crossings of an earlier one that failed or was too slow.
 const SHUNNED: f64 = 0.3;
+/// The same if it is likely to be refused.
+const HOPELESS: f64 = 0.05;
 /// A counter that steps past the end overflows this far before its limit.
 const LAST_STEP: i128 = 1 << 12;
 
@@ -26,8 +28,10 @@ const LAST_STEP: i128 = 1 << 12;
 #[derive(Default)]
 pub struct Novelty {
     counts: FxHashMap<u64, i32>,
-    /// The crossings of each case that neither passed nor was refused. A refusal costs little.
+    /// The crossings of each case that neither passed nor was refused.
     stopped: Vec<Vec<u64>>,
+    /// For each stated limit, the crossings that all cases have had which met it. What lies just within is worth most.
+    limits: FxHashMap<String, Vec<u64>>,
 }
 
 /// What sets a case apart, as hashes.
@@ -128,7 +132,9 @@ impl Novelty {
             theirs.iter().filter(|crossing| marks.crossings.contains(crossing)).count() as f64 / theirs.len() as f64
         };
         let repeats = self.stopped.iter().map(shared).sum();
-        (crossings + manner) * SHUNNED.powf(repeats) / marks.cost.sqrt()
+        let meets = |limit: &Vec<u64>| !limit.is_empty() && limit.iter().all(|own| marks.crossings.contains(own));
+        let hope = if self.limits.values().any(meets) { HOPELESS } else { 1.0 };
+        (crossings + manner) * hope * SHUNNED.powf(repeats) / marks.cost.sqrt()
     }
 
     /// A case that did not pass has checked none of its crossings, and one just like it would not either.
@@ -138,7 +144,10 @@ impl Novelty {
         let checked = marks.crossings.iter().chain(&marks.manner).copied().chain(marks.paired(&marks.manner));
         let tried = checked.filter(|_| has_passed).chain(marks.paired(&marks.crossings));
         tried.for_each(|mark| *self.counts.entry(mark).or_default() += 1);
-        if !has_passed && !matches!(verdict, Verdict::Refused(_)) && !marks.crossings.is_empty() {
+        if let Verdict::Refused(why) = verdict {
+            let limit = self.limits.entry(why.clone()).or_insert_with(|| marks.crossings.clone());
+            limit.retain(|crossing| marks.crossings.contains(crossing));
+        } else if !has_passed && !marks.crossings.is_empty() {
             self.stopped.push(marks.crossings);
         }
     }
@@ -175,6 +184,18 @@ mod tests {
         };
         let (random, chosen) = (crossed(1), crossed(64));
         assert!(4 * chosen > 5 * random, "{random} {chosen}");
+    }
+
+    #[test]
+    fn a_stated_limit_is_learnt_from_a_few_refusals() {
+        let is_refused = |case: &Case| case.tensors["y"].layout.numel() > 1 << 31;
+        let verdict = |case: &Case| match case.tensors["y"].layout.numel() > 1 << 31 {
+            true => Verdict::Refused("too large".into()),
+            false => Verdict::Pass(Default::default()),
+        };
+        let late = |verdict| (0..8).flat_map(|seed| search(seed, 64, verdict).split_off(6)).filter(is_refused).count();
+        let (told, untold) = (late(verdict), late(|_| Verdict::Pass(Default::default())));
+        assert!(2 * told < untold, "{told} {untold}");
     }
 
     #[test]

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Campaign, lock};
+use super::{Campaign, State, lock};
 use crate::campaign::schedule::Batching;
 use crate::device::Guards;
+use crate::findings::RawFailure;
 use crate::model::case::Case;
 use crate::model::error::{Error, Result};
 use crate::model::tensor::Tensor;
-use crate::model::verdict::{Checked, Kind, Verdict};
+use crate::model::verdict::{Checked, Effort, Kind, Verdict};
 use crate::runner::{Answer, Oracle};
 use crate::search::space::Space;
 use crate::target::manifest::Manifest;
@@ -28,11 +29,11 @@ pub(super) struct Faults {
     pub count: u32,
     /// Those that were no slow kernel's timeout, against which a sink does not help.
     strays: u32,
-    pub has_misaligned: bool,
+    has_misaligned: bool,
 }
 
 impl Faults {
-    pub fn add(&mut self, answer: &Answer) {
+    fn add(&mut self, answer: &Answer) {
         if answer.faults > 0 {
             self.count += answer.faults;
             self.strays += u32::from(!matches!(answer.verdict, Verdict::Inconclusive(_)));
@@ -58,6 +59,24 @@ fn is_aligned(Tensor { layout, dtype, .. }: &Tensor) -> bool {
 }
 
 impl Campaign<'_> {
+    pub(super) fn count_faults(&self, state: &mut State, oracle: &Oracle, index: usize, answer: &Answer) {
+        state.faults[index].add(answer);
+        // A batch makes its own cases, which nothing can screen.
+        if state.faults[index].has_misaligned && !oracle.backend.can_emulate(&self.targets[index]) {
+            *state.schedule.batching(index) = Batching::Never;
+        }
+    }
+
+    /// A misaligned access that a probe has met by chance is saved, so that the search need not cause another.
+    pub(super) fn follow_up_misaligned(&self, oracle: &mut Oracle, index: usize) -> Result<()> {
+        let met = oracle.misaligned.take();
+        let is_wanted = |_: &_| self.is_crowded(oracle) && !lock(&self.state).faults[index].has_misaligned;
+        let Some((case, verdict)) = met.filter(is_wanted) else { return Ok(()) };
+        let all = RawFailure::all(&case, &verdict, Effort::Quick);
+        self.count_faults(&mut lock(&self.state), oracle, index, &Answer { faults: 1, ..verdict.into() });
+        all.into_iter().try_for_each(|raw| self.triage(oracle, index, raw))
+    }
+
     /// An empty tensor has no address, so no sink can take an access to it. After a fault on one, its dim stays
     /// above 0, which lets the target go on in batches.
     pub(super) fn avoid_empty_dim(&self, oracle: &Oracle, index: usize, faulted: &Case) {

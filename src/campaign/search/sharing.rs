@@ -76,7 +76,7 @@ impl Campaign<'_> {
         let Some(time) = self.settings.time.filter(|_| self.is_crowded(oracle)) else {
             return Pace { deadline, ..Pace::default() };
         };
-        let for_large_probes = self.left_for_large_triage(oracle).unwrap_or(time / (4 * self.targets.len() as u32));
+        let left = self.left_for_large_triage(oracle);
         let state = lock(&self.state);
         let mut others =
             self.targets.iter().zip(&state.summary.targets).filter(|(it, _)| it.name() != self.targets[index].name());
@@ -85,10 +85,11 @@ impl Campaign<'_> {
             saved.any(|it| is_twin((target, &it.case, &it.finding), (&self.targets[index], &raw.case, &raw.failure)))
         });
         Pace {
-            deadline,
-            for_large_probes,
+            deadline: deadline.into_iter().chain(left.and_then(|left| Instant::now().checked_add(left))).min(),
+            for_large_probes: left.unwrap_or(time / (4 * self.targets.len() as u32)),
             faults: FEW_FAULTS,
             // No sink takes a misaligned access, and one can stall every process on the GPU for seconds.
+            avoids_misaligned: true,
             as_found: has_twin || raw.failure.kind == Kind::Misaligned,
         }
     }
