@@ -5,7 +5,7 @@ set -uo pipefail
 [ $# -gt 0 ] || { echo "usage: $0 SCRIPT.py..." >&2; exit 2; }
 # A host backtrace takes long, for it reads PyTorch's symbols.
 sanitizer=(compute-sanitizer --error-exitcode 1 --print-limit 1 --show-backtrace device --report-api-errors no)
-defect='^=+ (Invalid|Misaligned)|^AssertionError|^RuntimeError: Mismatch in shape|^Fatal Python error|Error: .*(CUDA (driver )?error|_STATUS_EXECUTION_FAILED)'
+defect='^=+ (Invalid|Misaligned| +at .*0x)|^AssertionError|^RuntimeError: Mismatch in shape|^Fatal Python error|Error: .*(CUDA (driver )?error|_STATUS_EXECUTION_FAILED)'
 unrelated='out of memory|not compiled with CUDA'
 # A library that cannot start proves nothing, though an error after it may.
 vague='_STATUS_(NOT_INITIALIZED|ALLOC_FAILED|INTERNAL_ERROR)|CUDA error: unknown error'

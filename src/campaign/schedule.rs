@@ -20,6 +20,9 @@ const HUGE_TRIES: u32 = 4;
 /// How much more of the large lane a target gets once a huge case of it has failed or been refused. Code that
 /// counts in 32 bits at one place does so at others.
 const SUSPECT: f64 = 2.0;
+/// In the large lane a case counts as the geometric mean of its time and this. One timeout would otherwise use up
+/// a target's share, and a target with quick cases would get far more than it has boundaries.
+const USUAL_LARGE: Duration = Duration::from_millis(200);
 
 /// Which scales a job runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -315,6 +318,7 @@ impl Schedule {
         // One huge case may cost more than all of its target's share, and the small ones must still run.
         account.total[ticket.lane as usize] += match ticket.lane {
             Lane::All if ticket.scale == Some(Scale::Huge) => time - cost,
+            Lane::Large => USUAL_LARGE.mul_f64(time.div_duration_f64(USUAL_LARGE).sqrt()),
             _ => time,
         };
         account.spent[ticket.lane as usize][scale] += cost;
@@ -442,6 +446,17 @@ mod tests {
             schedule.finish(ticket);
         }
         assert_eq!(Vec::from_iter(schedule.accounts.iter().map(|account| account.issued)), [160, 160, 320, 160]);
+    }
+
+    #[test]
+    fn in_the_large_lane_a_target_that_is_16_times_as_slow_gets_a_quarter_of_the_cases() {
+        let mut schedule = Schedule::new(2, Shard::default(), None, Some(Duration::from_secs(200)));
+        let passed = Verdict::Pass(Default::default()).into();
+        while let Some(ticket) = schedule.next(Lane::Large) {
+            schedule.charge(ticket, Duration::from_millis([1600, 100][ticket.target]), &passed);
+            schedule.finish(ticket);
+        }
+        assert_eq!([0, 1].map(|target| (schedule.accounts[target].issued + 5) / 10), [10, 40]);
     }
 
     #[test]

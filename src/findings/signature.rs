@@ -139,7 +139,7 @@ impl Signature {
             ))
         });
         Self {
-            backward: failure.buffer.as_ref().is_some_and(|name| name.starts_with("grad_")),
+            backward: failure.is_backward(),
             needs: needs.into_iter().filter(|(_, has)| *has).map(|(need, _)| need).collect(),
             switches: switches.collect(),
             error: failure.signature.clone(),
@@ -169,11 +169,16 @@ impl Signature {
         self.kind == other.kind && self.wraps() == other.wraps()
     }
 
-    /// An index that has wrapped strays at some sizes, and at others lands on a wrong element or misses one.
-    pub fn is_same_wrap(&self, other: &Self) -> bool {
-        let strays = |it: &Self| it.wraps() && matches!(it.kind, Kind::OutOfBounds | Kind::Mismatch | Kind::Unwritten);
-        let is_same_kernel = (&self.kernel, &self.file) == (&other.kernel, &other.file);
-        self.is_named() && other.is_named() && is_same_kernel && strays(self) && strays(other)
+    /// Whether this failure did not repeat, and `other` is in its kernel at such sizes.
+    pub fn is_fluke_of(&self, other: &Self) -> bool {
+        let place = |it: &Self| (it.kernel.clone(), it.file.clone(), it.threshold);
+        self.kind == Kind::Nondeterministic && self.kernel.is_some() && place(self) == place(other)
+    }
+
+    /// Whether the kernels are two forms of one pass, as for two layouts. Each counts its own offsets, though.
+    pub fn is_variant_of(&self, other: &Self) -> bool {
+        let is_one_pass = self.file.is_some() && (&self.file, self.backward) == (&other.file, other.backward);
+        is_one_pass && self.is_alike(other) && self.threshold.max(other.threshold) != Some(WRAPS)
     }
 
     /// A grid that is computed in 32 bits is rejected at some sizes, and too small at others.
@@ -245,12 +250,23 @@ mod tests {
     }
 
     #[test]
-    fn a_wrapped_index_is_one_defect_however_it_shows_in_one_kernel() {
-        let (stray, wrong) = (of("a", Kind::OutOfBounds, Some(WRAPS)), of("a", Kind::Mismatch, Some(WRAPS)));
-        assert!(stray.is_same_wrap(&wrong));
-        assert!(!stray.is_same_wrap(&of("a", Kind::Mismatch, None)));
-        assert!(!stray.is_same_wrap(&of("a", Kind::Launch, Some(WRAPS))));
-        assert!(!stray.is_same_wrap(&Signature { file: Some("other.cu".into()), ..wrong }));
+    fn a_failure_that_did_not_repeat_belongs_to_another_in_its_kernel() {
+        let (once, stray) = (of("a", Kind::Nondeterministic, Some(WRAPS)), of("a", Kind::OutOfBounds, Some(WRAPS)));
+        assert!(once.is_fluke_of(&stray) && !stray.is_fluke_of(&once));
+        assert!(
+            !once.is_fluke_of(&of("b", Kind::OutOfBounds, Some(WRAPS)))
+                && !once.is_fluke_of(&of("a", Kind::Mismatch, None))
+        );
+    }
+
+    #[test]
+    fn two_kernels_of_one_file_and_pass_share_a_defect_below_2_31() {
+        let in_file =
+            |kernel, threshold| Signature { file: Some("pool.cu".into()), ..of(kernel, Kind::Mismatch, threshold) };
+        assert!(in_file("a", None).is_variant_of(&in_file("b", Some(16))));
+        assert!(!in_file("a", Some(WRAPS)).is_variant_of(&in_file("b", Some(WRAPS))));
+        assert!(!in_file("a", None).is_variant_of(&Signature { backward: true, ..in_file("b", None) }));
+        assert!(!of("a", Kind::Mismatch, None).is_variant_of(&of("b", Kind::Mismatch, None)));
     }
 
     #[test]

@@ -200,6 +200,11 @@ impl Failure {
         }
     }
 
+    /// A failure in a backward pass is filed under a gradient.
+    pub fn is_backward(&self) -> bool {
+        self.buffer.as_ref().is_some_and(|name| name.starts_with("grad_"))
+    }
+
     /// The first, with the others beside it.
     pub fn join(failures: impl IntoIterator<Item = Self>) -> Option<Self> {
         let mut all = failures.into_iter().flat_map(Self::split);

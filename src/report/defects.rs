@@ -66,12 +66,15 @@ fn have_one_cause(ours: &Member, theirs: &Member) -> bool {
         Some((saved.finding.kind, case, site.kernel.clone(), site.block, site.thread))
     };
     let is_grid = |member: &Member| member.finding.signature.as_ref().is_some_and(Signature::is_wrapped_grid);
-    let is_one_grid = is_grid(ours) && is_grid(theirs) && ours.finding.kind != theirs.finding.kind;
+    let pass = |member: &Member| member.finding.signature.as_ref().map(|signature| signature.backward);
+    let is_one_grid =
+        is_grid(ours) && is_grid(theirs) && ours.finding.kind != theirs.finding.kind && pass(ours) == pass(theirs);
     let is_twin = |one: &Member, other: &Member| {
         let [one, other] = [one, other].map(|it| it.finding.saved.as_ref().zip(it.finding.signature.as_ref()));
         one.zip(other).is_some_and(|((saved, own), (other, theirs))| {
             saved.explanation.unfinished && own.may_shrink_to(theirs)
-                || own.is_same_wrap(theirs)
+                || own.is_fluke_of(theirs)
+                || saved.case.op == other.case.op && own.is_variant_of(theirs)
                 || own.is_alike(theirs)
                     && own.backward == theirs.backward
                     && may_share_a_kernel(&saved.finding, &other.finding)
@@ -96,11 +99,18 @@ pub(super) fn group(document: &Document) -> Vec<Defect> {
     let mut joined: Vec<(bool, Signature, Vec<Member>)> = Vec::new();
     for ((known, signature), members) in groups {
         let is_related = |other: &Member| members.iter().any(|own| have_one_cause(own, other));
-        match joined.iter_mut().find(|(theirs, _, others)| *theirs == known && others.iter().any(is_related)) {
-            Some((.., others)) => others.extend(members),
+        let mut related =
+            joined.iter_mut().filter(|(theirs, _, others)| *theirs == known && others.iter().any(is_related));
+        match related.next() {
+            Some((.., first)) => {
+                // These members may link defects that were apart so far.
+                related.for_each(|(.., others)| first.append(others));
+                first.extend(members);
+            }
             None => joined.push((known, signature, members)),
         }
     }
+    joined.retain(|(.., members)| !members.is_empty());
     let defect = |(known, signature, mut findings): (bool, Signature, Vec<Member>)| {
         findings.sort_by_cached_key(|member| (member.rank, member.target.clone()));
         let Member { finding, rank: (harm, _), .. } = &findings[0];

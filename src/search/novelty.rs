@@ -10,7 +10,7 @@ use super::space::{Space, Subject};
 use crate::model::case::Case;
 use crate::model::op::Sizes;
 use crate::model::tensor::Layout;
-use crate::model::verdict::Verdict;
+use crate::model::verdict::{Kind, Verdict};
 
 /// What is left of a mark's worth each time that a case has it.
 const DECAY: f64 = 0.15;
@@ -23,6 +23,8 @@ const SHUNNED: f64 = 0.3;
 const HOPELESS: f64 = 0.05;
 /// A counter that steps past the end overflows this far before its limit.
 const LAST_STEP: i128 = 1 << 12;
+/// From this much work on, more and more cases run into their timeout.
+const RISKY_WORK: f64 = (1u64 << 34) as f64;
 
 /// What a target's large cases have been like so far.
 #[derive(Default)]
@@ -38,8 +40,10 @@ pub struct Novelty {
 struct Marks {
     /// Each size or offset with a boundary that it has reached.
     crossings: Vec<u64>,
-    /// Which tensors are large. Code often checks one of them and not another.
+    /// Which tensors are large, and which empty. Code often checks one of them and not another.
     large: u64,
+    /// Its kernels may not even run.
+    has_empty: bool,
     /// The type, the switches and the layouts, all of which choose the kernel.
     manner: Vec<u64>,
     /// Its time, roughly, as a multiple of the least.
@@ -90,7 +94,7 @@ impl Marks {
             for (which, offset) in offsets(&sizes.shape(decl)).enumerate() {
                 crossings.extend(reached(offset.into()).map(|level| mark((index, which, level))));
             }
-            large.push(numel > levels[0]);
+            large.push((numel > levels[0], numel == 0));
         }
         let vars = schema.vars.iter().zip(&sizes.0);
         let switches = vars.filter(|(var, _)| var.is_switch()).map(|(var, value)| mark((&var.name, value)));
@@ -98,9 +102,10 @@ impl Marks {
         let (bytes, work) = (schema.bytes(sizes) as f64, schema.work(sizes).unwrap_or(0) as f64);
         Self {
             crossings,
+            has_empty: large.iter().any(|(_, is_empty)| *is_empty),
             large: mark(large),
             manner: switches.chain(layouts).chain([mark(case.dtype)]).map(|own| mark((own, levels))).collect(),
-            cost: 1.0 + (bytes / 6.0 + work / 2.0) / unit,
+            cost: 1.0 + (bytes / 6.0 + work / 2.0) / unit + (work / RISKY_WORK).powi(3),
         }
     }
 
@@ -140,9 +145,13 @@ impl Novelty {
     /// A case that did not pass has checked none of its crossings, and one just like it would not either.
     pub fn add(&mut self, space: &Space, scale: Option<Scale>, case: &Case, verdict: &Verdict) {
         let Ok(sizes) = space.manifest.admit(case) else { return };
-        let (marks, has_passed) = (Marks::of(space, scale, case, &sizes), matches!(verdict, Verdict::Pass(_)));
+        let marks = Marks::of(space, scale, case, &sizes);
+        // A backward pass that raises hides nothing of the forward pass, and costs no fault.
+        let raised_late =
+            verdict.failure().is_some_and(|failure| failure.kind == Kind::Exception && failure.is_backward());
+        let has_passed = raised_late || matches!(verdict, Verdict::Pass(_));
         let checked = marks.crossings.iter().chain(&marks.manner).copied().chain(marks.paired(&marks.manner));
-        let tried = checked.filter(|_| has_passed).chain(marks.paired(&marks.crossings));
+        let tried = checked.filter(|_| has_passed && !marks.has_empty).chain(marks.paired(&marks.crossings));
         tried.for_each(|mark| *self.counts.entry(mark).or_default() += 1);
         if let Verdict::Refused(why) = verdict {
             let limit = self.limits.entry(why.clone()).or_insert_with(|| marks.crossings.clone());
@@ -158,7 +167,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::model::verdict::{Failure, Kind};
+    use crate::model::verdict::Failure;
     use crate::search::generate::{Limits, Series};
 
     /// Twelve huge cases, each chosen from `among`.
@@ -196,6 +205,13 @@ mod tests {
         let late = |verdict| (0..8).flat_map(|seed| search(seed, 64, verdict).split_off(6)).filter(is_refused).count();
         let (told, untold) = (late(verdict), late(|_| Verdict::Pass(Default::default())));
         assert!(2 * told < untold, "{told} {untold}");
+    }
+
+    #[test]
+    fn an_exception_in_the_backward_pass_does_not_steer_the_search() {
+        let raised = |_: &Case| Failure::new(Kind::Exception, "").of("grad_x").into();
+        assert_eq!(search(1, 64, raised), search(1, 64, |_| Verdict::Pass(Default::default())));
+        assert_ne!(search(1, 64, raised), search(1, 64, |_| Failure::new(Kind::Exception, "").of("y").into()));
     }
 
     #[test]

@@ -22,6 +22,7 @@ fn a_defect_is_shown_with_the_way_that_found_it() {
     confirm("AssertionError: Scalars are not close!\n\nExpected 2 but got 1.", "").exits(0).says("but got 1");
     let overrun = "========= Invalid __global__ write of size 4 bytes\n=========     at copy_kernel";
     confirm("", overrun).exits(0).says("repro.py: sanitizer:").says("at copy_kernel");
+    confirm("", "========= Illegal instruction\n=========     at gemm+0x1a0").exits(0).says("at gemm");
     confirm(&format!("{NO_CUBLAS}\n\n{ILLEGAL}"), "").exits(0).says("an illegal memory access");
 }
 

@@ -407,12 +407,21 @@ fn a_long_sum_may_repeat_one_rounding_in_every_term() {
 #[test]
 #[ignore = "needs PyTorch"]
 fn a_library_failure_counts_only_in_a_fresh_process() {
-    let project = planted(&["library_fails", "library_fails_until_restarted"]);
+    let project = planted(&["library_fails", "library_fails_until_restarted", "no_engine_until_restarted"]);
     let flags = "--cases 12 --seed 1 --jobs 1 --max-memory 64KiB";
     let ran = run(&project, "cpu", &format!("fuzz library_fails_until_restarted.toml {flags}")).exits(0);
     assert_eq!(ran.target()["cases"]["failed"], 0);
     let ran = run(&project, "cpu", &format!("fuzz library_fails.toml {flags}")).exits(1);
     assert_eq!(ran.findings()[0]["kind"], "launch");
+    let ran = run(&project, "cpu", &format!("fuzz no_engine_until_restarted.toml {flags}")).exits(0);
+    assert_eq!(ran.target()["cases"]["passed"], 12);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn an_output_that_there_is_no_memory_to_read_is_skipped() {
+    let ran = run(&planted(&["too_large_to_read"]), "cpu", "check too_large_to_read.toml --set rows=1000 cols=100");
+    assert_eq!(ran.target()["skip_reasons"]["the device ran out of memory"], 1, "{}", ran.out);
 }
 
 #[test]

@@ -1,11 +1,24 @@
 # torch/antialias2d: a launch was rejected (CUDA error: invalid argument), in the forward pass
 # Found by warpfuzz (PyTorch 2.11.0+cu130, NVIDIA H100 80GB HBM3).
+
 import torch
 import torch.nn.functional as F
-def run(x, grad_y, out_h=1, out_w=2, align_corners=0, cubic=0, reference=False):
-    y = F.interpolate(x, [out_h, out_w], mode=['bilinear', 'bicubic'][cubic], align_corners=bool(align_corners), antialias=True)
-    return [y, *torch.autograd.grad([y], [x], [grad_y])]
+
+
+def run(x, size_h=1, size_w=1, out_h=1, out_w=2, align_corners=0, cubic=0, dtype=torch.float32):
+    y = F.interpolate(
+        x if x.is_cuda or x.dtype != torch.float32 else x + 2**-24 * (
+            size_h * (x - x.roll(1, 2)) + size_w * (x - x.roll(1, 3))
+        ),
+        [out_h, out_w],
+        mode=['bilinear', 'bicubic'][cubic],
+        align_corners=bool(align_corners),
+        antialias=True,
+    )
+    return [y]
+
+
 x = torch.full([0, 1, 1, 1], 0.0, dtype=torch.float32, device="cuda").requires_grad_()
-grad_y = torch.full([0, 1, 1, 2], 0.0, dtype=torch.float32, device="cuda")
-got = run(x, grad_y)
+
+run(x)
 torch.cuda.synchronize()

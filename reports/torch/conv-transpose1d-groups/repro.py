@@ -82,13 +82,13 @@ torch.testing.assert_close(
     equal_nan=True,
 )
 want = run(
-    on_cpu(x[:, 2203632:2203680]),
-    on_cpu(weight[2203632:2203680]),
-    on_cpu(bias[17353602:17353980]),
+    on_cpu(x[:, 6054576:6054624]),
+    on_cpu(weight[6054576:6054624]),
+    on_cpu(bias[47679786:47680164]),
     groups=6,
 )
 torch.testing.assert_close(
-    got[0][:, 17353602:17353980].cpu().double(),
+    got[0][:, 47679786:47680164].cpu().double(),
     want[0].double(),
     rtol=0.1,
     atol=0.1,

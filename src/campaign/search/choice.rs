@@ -31,7 +31,11 @@ impl Campaign<'_> {
         if !is_chosen {
             return wanted.next().transpose();
         }
-        let wanted: Vec<Case> = wanted.collect::<Result<_>>()?;
+        let (mut wanted, faults): (Vec<Case>, _) =
+            (wanted.collect::<Result<_>>()?, lock(&self.state).faults[ticket.target]);
+        if !wanted.iter().all(|case| faults.warn_of(case)) {
+            wanted.retain(|case| !faults.warn_of(case));
+        }
         Ok(lock(&self.novelties[ticket.target]).choose(space, ticket.scale, wanted.into_iter()))
     }
 }

@@ -45,6 +45,11 @@ impl Faults {
         if self.strays < if sink_is_costly { BEFORE_COSTLY_SINK } else { 1 } { Guards::Unmapped } else { Guards::Sink }
     }
 
+    /// Whether the case is likely to end in a misaligned access, as an earlier one did.
+    pub fn warn_of(self, case: &Case) -> bool {
+        self.has_misaligned && !case.tensors.values().all(is_aligned)
+    }
+
     pub fn check_limit(self) -> Result<()> {
         let why = || format!("its search ended early, after {MAX_FAULTS} faults, of which a timeout counts as four");
         if self.count < MAX_FAULTS { Ok(()) } else { Err(Error::harness(why())) }
@@ -101,8 +106,8 @@ impl Campaign<'_> {
     pub(super) fn screen(&self, oracle: &mut Oracle, index: usize, faults: Faults, case: &Case) -> Option<Verdict> {
         let target = &self.targets[index];
         if !oracle.backend.can_emulate(target) {
-            let repeats = faults.has_misaligned && !case.tensors.values().all(is_aligned);
-            return repeats
+            return faults
+                .warn_of(case)
                 .then(|| Verdict::Skip("a tensor is not aligned, and the target has faulted on that".into()));
         } else if faults.count <= SCREEN_AFTER {
             return None;

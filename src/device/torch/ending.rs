@@ -12,6 +12,7 @@ use crate::model::verdict::{Failure, Kind};
 use crate::reference::python::without_numbers;
 use crate::target::{Plan, Target, distance_from};
 
+pub const NO_MEMORY: &str = "the device ran out of memory";
 const OUT_OF_MEMORY: [&str; 5] =
     ["out of memory", "std::bad_alloc", "can't allocate memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED"];
 /// How PyTorch and Triton say that CUDA would not start a kernel, in their code or in a library's.
@@ -38,8 +39,13 @@ const INTERNAL: [&str; 8] = [
 ];
 
 /// cuBLAS and cuDNN load their kernels on first use, and say only this if the GPU has no room for them.
-const VAGUE: [&str; 4] =
-    ["_STATUS_EXECUTION_FAILED", "_STATUS_INTERNAL_ERROR", "_STATUS_NOT_INITIALIZED", "CUDA error: unknown error"];
+const VAGUE: [&str; 5] = [
+    "_STATUS_EXECUTION_FAILED",
+    "_STATUS_INTERNAL_ERROR",
+    "_STATUS_NOT_INITIALIZED",
+    "CUDA error: unknown error",
+    "unable to find an engine",
+];
 /// With fewer bytes free on the GPU, such an error counts as a lack of memory.
 const LIBRARY_ROOM: u64 = 1 << 30;
 
@@ -67,7 +73,7 @@ pub fn is_internal(text: &str) -> bool {
 }
 
 pub fn no_memory() -> Run {
-    Run::Skipped("the device ran out of memory".into())
+    Run::Skipped(NO_MEMORY.into())
 }
 
 /// The first launch of each kernel that is a pass's own.

@@ -26,7 +26,7 @@ use ending::Ending;
 use messages::{Filled, Launched, Reply, Request};
 
 pub use emulation::NO_KERNEL;
-pub use ending::is_internal;
+pub use ending::{NO_MEMORY, is_internal};
 
 /// A case with this little work that outlasts its timeout has hung.
 pub const SMALL_WORK: u64 = 1 << 20;
@@ -255,7 +255,7 @@ impl Torch {
     pub fn prepare(&mut self, target: &Arc<Target>, case: &Case) -> Result<Prepared> {
         match self.load(target)? {
             Loaded::As(number) => reference::prepare(self.process.as_mut(), number, target, case),
-            Loaded::DeviceFull => Ok(Err("the device ran out of memory".into())),
+            Loaded::DeviceFull => Ok(Err(NO_MEMORY.into())),
             Loaded::Lost(lost) => Ok(Err(format!("the Python process {lost}"))),
         }
     }
@@ -418,7 +418,12 @@ impl Torch {
     }
 
     fn download(&mut self, request: &Request) -> Result<Vec<u8>> {
-        let bytes = self.process.ask(request, &[], THOROUGH_TIME).and_then(|reply| match reply {
+        let reply = self.process.ask(request, &[], THOROUGH_TIME);
+        // Gathering a part of an output takes memory too.
+        if matches!(&reply, Ok(Reply::Error(error)) if ending::is_out_of_memory(&error.to_string())) {
+            return Err(Error::harness(NO_MEMORY));
+        }
+        let bytes = reply.and_then(|reply| match reply {
             Reply::Bytes(len) => self.process.read(len),
             Reply::Error(error) => Err(self.process.reject(error)),
             _ => Err(self.out_of_turn()),

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::channel::{Channel, Stop};
 use super::python;
 use super::supervisor::Supervisor;
+use crate::device::torch::NO_MEMORY;
 use crate::device::{Device, Guards, Run};
 use crate::model::case::Case;
 use crate::model::error::{Error, Result};
@@ -143,7 +144,10 @@ impl Executor {
 
     pub fn run(&mut self, device: &mut dyn Device, case: &Case, options: Options) -> Result<Outcome> {
         let outcome = match self.plan(device, case, options)? {
-            Ok(planned) => self.run_planned(device, case, &planned, options)?,
+            Ok(planned) => match self.run_planned(device, case, &planned, options) {
+                Err(error) if error.message() == NO_MEMORY => Outcome::Verdict(Verdict::Skip(NO_MEMORY.into())),
+                other => other?,
+            },
             Err(outcome) => outcome,
         };
         Ok(match outcome {

@@ -190,13 +190,15 @@ impl<'a> Edge<'a> {
             (of_elements, Subject::Elements),
             (of_ranges, Subject::Range),
             (1, Subject::Derived),
-            (1, Subject::Grid),
+            (if is_scarce(space, scale) { 3 } else { 1 }, Subject::Grid),
             (2, Subject::Product),
             (1, Subject::Bytes),
         ];
         let present = |(_, subject): &(u64, Subject)| space.quantities.iter().any(|q| q.subject == *subject);
         let subject = draw.weighted(&weights.into_iter().filter(present).collect::<Vec<_>>());
-        let boundary = boundary(space, scale, draw);
+        // Two of a grid's axes end at 65,535, and a medium case may have no room for that many blocks.
+        let is_short_axis = subject == Subject::Grid && is_scarce(space, scale) && !draw.one_in(4);
+        let boundary = if is_short_axis { 1 << 16 } else { boundary(space, scale, draw) };
         let of_subject = || space.quantities.iter().filter(|quantity| quantity.subject == subject);
         let roomy = |q: &&Quantity| q.var_list().iter().any(|&var| space.schema().vars[var].max as u64 >= boundary);
         let mut choices: Vec<&Quantity> = of_subject().filter(roomy).collect();

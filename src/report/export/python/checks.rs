@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{Script, joined};
 use crate::findings::corpus::Saved;
 use crate::model::op::{Role, TensorDecl};
-use crate::model::tensor::{DType, unravel};
+use crate::model::tensor::{DType, Layout, Tensor, unravel};
 use crate::model::verdict::{Effort, Kind, WrongElement};
 use crate::reference::{Cropper, Part};
 use crate::report::export::tensors;
@@ -42,20 +42,43 @@ impl Script<'_> {
                 let first = [format!("run({arguments})"), why.into(), "torch.manual_seed(0)".into()];
                 if varied.is_empty() { varied } else { [&first[..], &varied].concat() }
             }
-            Kind::Unwritten => {
-                let written = self.target.schema().tensors.iter().filter(|decl| decl.role != Role::Input);
-                let bytes: u64 = written.map(|decl| self.sizes.bytes(decl) + 512).sum();
-                vec![
-                    "# The caching allocator then hands out memory that holds NaN.".into(),
-                    format!("torch.full([{bytes}], 255, dtype=torch.uint8, device={})", self.device),
-                ]
+            Kind::Unwritten => self.poisoned_cache(0),
+            // What it objects to may be indices that another kernel has left unwritten, in a tensor that we never see.
+            Kind::Assert => {
+                let own = self.with_role(Role::Output).filter(|(index, _)| *index < self.callable.own);
+                let elements: u64 = own.map(|(_, decl)| self.sizes.numel(decl)).sum();
+                if elements >= 1 << 31 { self.poisoned_cache(elements * DType::I64.size()) } else { Vec::new() }
             }
-            Kind::Mismatch if self.saved.case.dtype == DType::F32 && self.saved.environment.driver.is_some() => {
+            Kind::Mismatch if self.saved.environment.driver.is_some() => {
                 let may_convolve = !self.target.is_built_in() || self.callable.code.to_string().contains("conv");
-                Vec::from_iter(may_convolve.then(|| "torch.backends.cudnn.allow_tf32 = False".into()))
+                let exact = may_convolve && self.saved.case.dtype == DType::F32;
+                let exact = exact.then(|| "torch.backends.cudnn.allow_tf32 = False".into());
+                exact.into_iter().chain(self.poisoned_offsets()).collect()
             }
             _ => Vec::new(),
         }
+    }
+
+    /// Covers all that the call writes, and `more` bytes.
+    fn poisoned_cache(&self, more: u64) -> Vec<String> {
+        let written = self.target.schema().tensors.iter().filter(|decl| decl.role != Role::Input);
+        let bytes = more + written.map(|decl| self.sizes.bytes(decl) + 512).sum::<u64>();
+        vec![
+            "# The caching allocator then hands out memory that holds NaN.".into(),
+            format!("torch.full([{bytes}], 255, dtype=torch.uint8, device={})", self.device),
+        ]
+    }
+
+    /// New memory often holds zeros, which can hide a read from a rounded address.
+    fn poisoned_offsets(&self) -> Vec<String> {
+        let lines = self.with_role(Role::Input).filter_map(|(_, TensorDecl { name, .. })| {
+            let Tensor { layout: Layout { offset, .. }, dtype, .. } = &self.saved.case.tensors[name];
+            let line = format!("{name}.data.as_strided([{offset}], [1], 0).fill_(torch.nan)");
+            (*offset > 0 && dtype.is_float() && !self.saved.finding.elements.is_empty()).then_some(line)
+        });
+        let mut lines = lines.peekable();
+        let why = lines.peek().map(|_| "# A read before the first element then shows.".into());
+        why.into_iter().chain(lines).collect()
     }
 
     /// Whether a check may run the case on the CPU.

@@ -1,0 +1,114 @@
+# torch/adaptive_avg_pool2d: an illegal memory access, in the backward pass
+# Found by warpfuzz (PyTorch 2.11.0+cu130, NVIDIA H100 80GB HBM3).
+# If it passes, run it under:
+#   PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 python
+
+import os
+
+os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+
+import torch
+import torch.nn.functional as F
+
+
+# Takes the first range of addresses, which may lie beside the driver's own memory.
+spacer = torch.empty(1, device="cuda")
+
+
+def apart(tensor):
+    """Each stream's tensors lie far from the rest, so that a stray access faults."""
+    torch.cuda.synchronize()
+    torch.cuda.set_stream(torch.cuda.Stream())
+    return tensor
+
+
+def mix(z):
+    """SplitMix64, which gives each position its own random bits."""
+    for shift, factor in [(30, -4658895280553007687), (27, -7723592293110705685), (31, 1)]:
+        z = (z ^ (z >> shift & (1 << 64 - shift) - 1)) * factor
+    return z
+
+
+def make(shape, strides, offset, dtype, value, patches=()):
+    """A tensor that holds value(i) at position i of its storage, except where it is patched."""
+    span = 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides))
+    flat = torch.empty(offset + span, dtype=dtype, device="cuda")
+    for at in range(0, span, 2**26):
+        flat[offset + at :][: 2**26] = value(torch.arange(at, min(at + 2**26, span), device="cuda"))
+    for at, patch in patches:
+        flat[offset + at] = patch
+    return flat.as_strided(shape, strides, offset)
+
+
+def on_cpu(tensor):
+    """A contiguous copy, since the CPU's kernels have bugs of their own in other layouts."""
+    dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
+    return tensor.to("cpu", dtype).clone(memory_format=torch.contiguous_format)
+
+
+def run(x, grad_y, out_h=1, out_w=5):
+    y = F.adaptive_avg_pool2d(x, [out_h, out_w])
+    return [y, *torch.autograd.grad([y], [x], [grad_y])]
+
+
+x = apart(
+    make(
+        [257, 128, 385, 340],
+        [43520, 340, 0, 1],
+        3,
+        torch.bfloat16,
+        lambda i: 0.0,
+        patches=[
+            (11184639, 5),
+            (11155996, 2),
+            (11155995, 13),
+            (8387928, 16),
+            (5577828, 3),
+            (5577827, 13),
+            (4026366, 14),
+            (2788744, 4),
+            (2788743, 2),
+            (1569108, 12),
+            (1020186, 7),
+            (0, 4),
+        ],
+    )
+).requires_grad_()
+grad_y = apart(
+    make(
+        [257, 128, 1, 5],
+        [640, 5, 5, 1],
+        0,
+        torch.bfloat16,
+        lambda i: 0 + (
+            (
+                mix(i * -7046029254386353131 + 1420685172733575617) >> 11 & 2**53 - 1
+            ).double() * (2 / 2**53)
+        ).long(),
+    )
+)
+
+try:
+    got = run(x, grad_y)
+finally:
+    torch.cuda.synchronize()
+want = run(on_cpu(x[256:257, 127:128]), on_cpu(grad_y[256:257, 127:128]))
+torch.testing.assert_close(
+    got[1][256:257, 127:128].cpu().double(), want[1].double(), rtol=0.1, atol=0.1, equal_nan=True
+)
+want = run(on_cpu(x[0:1, 0:1]), on_cpu(grad_y[0:1, 0:1]))
+torch.testing.assert_close(
+    got[1][0:1, 0:1].cpu().double(), want[1].double(), rtol=0.1, atol=0.1, equal_nan=True
+)
+want = run(on_cpu(x[128:129, 21:22]), on_cpu(grad_y[128:129, 21:22]))
+torch.testing.assert_close(
+    got[1][128:129, 21:22].cpu().double(), want[1].double(), rtol=0.1, atol=0.1, equal_nan=True
+)
+want = run(on_cpu(x[256:257, 43:44]), on_cpu(grad_y[256:257, 43:44]))
+torch.testing.assert_close(
+    got[1][256:257, 43:44].cpu().double(), want[1].double(), rtol=0.1, atol=0.1, equal_nan=True
+)
+want = run(on_cpu(x[248:249, 55:56]), on_cpu(grad_y[248:249, 55:56]))
+torch.testing.assert_close(
+    got[1][248:249, 55:56].cpu().double(), want[1].double(), rtol=0.1, atol=0.1, equal_nan=True
+)

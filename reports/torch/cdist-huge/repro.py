@@ -1,0 +1,71 @@
+# torch/cdist: an illegal memory access, in the backward pass
+# Found by warpfuzz (PyTorch 2.11.0+cu130, NVIDIA H100 80GB HBM3).
+# If it passes, run it under:
+#   PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 python
+
+import os
+
+os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+
+import torch
+
+
+# Takes the first range of addresses, which may lie beside the driver's own memory.
+spacer = torch.empty(1, device="cuda")
+
+
+def apart(tensor):
+    """Each stream's tensors lie far from the rest, so that a stray access faults."""
+    torch.cuda.synchronize()
+    torch.cuda.set_stream(torch.cuda.Stream())
+    return tensor
+
+
+def mix(z):
+    """SplitMix64, which gives each position its own random bits."""
+    for shift, factor in [(30, -4658895280553007687), (27, -7723592293110705685), (31, 1)]:
+        z = (z ^ (z >> shift & (1 << 64 - shift) - 1)) * factor
+    return z
+
+
+def make(shape, strides, offset, dtype, value, patches=()):
+    """A tensor that holds value(i) at position i of its storage, except where it is patched."""
+    span = 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides))
+    flat = torch.empty(offset + span, dtype=dtype, device="cuda")
+    for at in range(0, span, 2**26):
+        flat[offset + at :][: 2**26] = value(torch.arange(at, min(at + 2**26, span), device="cuda"))
+    for at, patch in patches:
+        flat[offset + at] = patch
+    return flat.as_strided(shape, strides, offset)
+
+
+def run(a, b, grad_y, order=1):
+    y = torch.cdist(a, b, order, 'donot_use_mm_for_euclid_dist')
+    return [y, *torch.autograd.grad([y], [a, b], [grad_y])]
+
+
+a = apart(torch.full([2, 4096, 104893], 0.0, dtype=torch.float64, device="cuda")).requires_grad_()
+b = apart(torch.full([2, 5, 104893], 0.0, dtype=torch.float64, device="cuda")).requires_grad_()
+grad_y = apart(
+    make(
+        [2, 4096, 5],
+        [20480, 5, 1],
+        0,
+        torch.float64,
+        lambda i: -9 + (
+            (
+                mix(i * -7046029254386353131 + -4014616838497232621) >> 11 & 2**53 - 1
+            ).double() * (9 / 2**53)
+        ).long(),
+    )
+)
+
+try:
+    run(a, b, grad_y)
+    # Equal values hide a stray read, so it runs again on others.
+    torch.manual_seed(0)
+    a.data.uniform_(1, 9)
+    b.data.uniform_(1, 9)
+    run(a, b, grad_y)
+finally:
+    torch.cuda.synchronize()

@@ -1,0 +1,20 @@
+# torch/attention_efficient: the Python process died (SIGFPE), in the backward pass
+# Found by warpfuzz (PyTorch 2.11.0+cu130, NVIDIA H100 80GB HBM3).
+
+import torch
+import torch.nn.functional as F
+
+
+def run(q, k, v, grad_y, causal=0):
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+        y = F.scaled_dot_product_attention(q, k, v, is_causal=bool(causal))
+        return [y, *torch.autograd.grad([y], [q, k, v], [grad_y])]
+
+
+q = torch.tensor([], dtype=torch.bfloat16, device="cuda").reshape([0, 1, 1, 256]).requires_grad_()
+k = torch.tensor([], dtype=torch.bfloat16, device="cuda").reshape([0, 1, 1, 256]).requires_grad_()
+v = torch.tensor([], dtype=torch.bfloat16, device="cuda").reshape([0, 1, 1, 256]).requires_grad_()
+grad_y = torch.full([0, 1, 1, 256], 0.0, dtype=torch.bfloat16, device="cuda")
+
+run(q, k, v, grad_y)
+torch.cuda.synchronize()

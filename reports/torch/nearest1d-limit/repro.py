@@ -1,0 +1,46 @@
+# torch/nearest1d: it raised RuntimeError: Expected output.numel() <=
+# std::numeric_limits<int32_t>::max() to be true, but got false.  (Could this error message be
+# improved?  If so, please report an enhancement request to PyTorch.), in the forward pass
+# Found by warpfuzz (PyTorch 2.11.0+cu130, NVIDIA H100 80GB HBM3).
+
+import torch
+import torch.nn.functional as F
+
+
+def mix(z):
+    """SplitMix64, which gives each position its own random bits."""
+    for shift, factor in [(30, -4658895280553007687), (27, -7723592293110705685), (31, 1)]:
+        z = (z ^ (z >> shift & (1 << 64 - shift) - 1)) * factor
+    return z
+
+
+def make(shape, strides, offset, dtype, value, patches=()):
+    """A tensor that holds value(i) at position i of its storage, except where it is patched."""
+    span = 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides))
+    flat = torch.empty(offset + span, dtype=dtype, device="cuda")
+    for at in range(0, span, 2**26):
+        flat[offset + at :][: 2**26] = value(torch.arange(at, min(at + 2**26, span), device="cuda"))
+    for at, patch in patches:
+        flat[offset + at] = patch
+    return flat.as_strided(shape, strides, offset)
+
+
+def run(x, out_w=16384):
+    y = F.interpolate(x, [out_w], mode='nearest')
+    return [y]
+
+
+x = make(
+    [5, 26215, 3],
+    [78645, 3, 1],
+    0,
+    torch.bfloat16,
+    lambda i: 0 + (
+        (
+            mix(i * -7046029254386353131 + -206251973436993422) >> 11 & 2**53 - 1
+        ).double() * (2 / 2**53)
+    ).long(),
+).requires_grad_()
+
+run(x)
+torch.cuda.synchronize()
