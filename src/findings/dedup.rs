@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::triage::{Pace, RawFailure, Triage};
-use super::{Finding, KnownBugs, are_apart, is_twin, keep};
+use super::triage::{RawFailure, Triage};
+use super::{Finding, KnownBugs, Pace, are_apart, is_twin, keep};
 use crate::findings::corpus::Saved;
 use crate::model::case::Case;
 use crate::model::error::{Error, Result};

@@ -3,6 +3,7 @@
 pub mod corpus;
 mod dedup;
 mod known;
+mod pace;
 mod refusal;
 mod shortcut;
 mod signature;
@@ -21,9 +22,10 @@ use corpus::Saved;
 
 pub use dedup::{Conclusion, Deduplicator};
 pub use known::KnownBugs;
+pub use pace::Pace;
 pub use refusal::smallest_refused;
 pub use signature::{Harm, Signature, may_share_a_kernel};
-pub use triage::{Pace, RawFailure, Triage};
+pub use triage::{RawFailure, Triage};
 
 #[derive(Clone, Debug)]
 pub struct Finding {

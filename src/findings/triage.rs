@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{are_apart, shortcut};
+use super::{Pace, are_apart, shortcut};
 use crate::device::{Guards, emu};
 use crate::findings::corpus::{Environment, Saved};
 use crate::model::case::{Case, Placement};
@@ -20,8 +20,6 @@ const SHRINK_TIME: Duration = Duration::from_secs(18);
 const EXPLAIN_TIME: Duration = Duration::from_secs(25);
 /// Each probe sends all of a user's dump to the worker, so both end this much later for each listed element.
 const TIME_PER_LISTED: Duration = Duration::from_micros(3);
-/// The GPU faults that one triage may cost.
-const MAX_FAULTS: u32 = 10;
 /// Runs on a GPU to confirm a failure, and to see how often the shrunk case fails.
 const RUNS: u32 = 5;
 /// With more elements than this in a buffer, a probe takes far longer on a GPU than a sample of it on the emulator.
@@ -58,32 +56,6 @@ impl RawFailure {
 
 /// A saved case or, for a failure that a busy machine can cause, the news that it did not repeat.
 pub type Triaged = std::result::Result<Saved, &'static str>;
-
-/// What a campaign can spare for a triage. The default is what one usually gets.
-#[derive(Clone, Copy)]
-pub struct Pace {
-    /// By when shrinking should be over.
-    pub deadline: Option<Instant>,
-    /// Once costly probes have taken this long, only cheap ones run.
-    pub for_large_probes: Duration,
-    pub faults: u32,
-    /// Shrinking ends once the oracle has met a misaligned access.
-    pub avoids_misaligned: bool,
-    /// The failure is saved with no further run.
-    pub as_found: bool,
-}
-
-impl Default for Pace {
-    fn default() -> Self {
-        Self {
-            deadline: None,
-            for_large_probes: Duration::MAX,
-            faults: MAX_FAULTS,
-            avoids_misaligned: false,
-            as_found: false,
-        }
-    }
-}
 
 /// Where the shrinker's probes run.
 #[derive(Clone, Copy, PartialEq)]

@@ -129,3 +129,24 @@ pub(super) fn group(document: &Document) -> Vec<Defect> {
     defects.sort_by_key(|defect| (defect.known, defect.harm, std::cmp::Reverse(defect.findings.len())));
     defects
 }
+
+#[test]
+fn findings_that_a_third_links_are_one_defect() {
+    use crate::campaign::Summary;
+    use crate::findings::{Finding, corpus::Saved};
+
+    let targets = [crate::target::find_one("torch/avg_pool1d", &Default::default()).unwrap().into()];
+    let saved: Saved = serde_json::from_str(include_str!("../../reports/torch/avg-pool2d-padding/case.json")).unwrap();
+    let count = |findings: &[(&str, &str)]| {
+        let mut summary = Summary::new(&targets);
+        for &(op, kernel) in findings {
+            let mut saved = saved.clone();
+            saved.case.op = op.into();
+            (saved.finding.kernel, saved.finding.kernel_file) = (Some(kernel.into()), Some("pool.cu".into()));
+            summary.targets[0].findings.push(Finding::of_file(saved, "case.json".as_ref()));
+        }
+        group(&Document::new(&summary, None, Default::default())).len()
+    };
+    let all = [("one", "a"), ("other", "b"), ("one", "z"), ("other", "z")];
+    assert_eq!([count(&all[..2]), count(&all)], [2, 1]);
+}

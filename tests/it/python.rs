@@ -420,8 +420,12 @@ fn a_library_failure_counts_only_in_a_fresh_process() {
 #[test]
 #[ignore = "needs PyTorch"]
 fn an_output_that_there_is_no_memory_to_read_is_skipped() {
-    let ran = run(&planted(&["too_large_to_read"]), "cpu", "check too_large_to_read.toml --set rows=1000 cols=100");
-    assert_eq!(ran.target()["skip_reasons"]["the device ran out of memory"], 1, "{}", ran.out);
+    let project = planted(&["too_large_to_read"]);
+    // A short output comes with the reply, and a long one is asked for.
+    for rows in [1, 1000] {
+        let ran = run(&project, "cpu", &format!("check too_large_to_read.toml --set rows={rows} cols=100"));
+        assert_eq!(ran.target()["skip_reasons"]["the device ran out of memory"], 1, "{}", ran.out);
+    }
 }
 
 #[test]

@@ -370,7 +370,8 @@ impl Torch {
             Ok(Reply::Ended(ended)) => *ended,
             Ok(Reply::Error(error)) => {
                 self.process.stop();
-                return Err(blame(target, "to run", &error));
+                let is_full = ending::is_out_of_memory(&error.to_string());
+                return if is_full { Ok(Ok(ending::no_memory())) } else { Err(blame(target, "to run", &error)) };
             }
             Ok(_) => return Ok(Err(self.out_of_turn())),
             Err(Lost::TimedOut(_)) if started => return Ok(Ok(Run::TimedOut(timeout))),
