@@ -137,6 +137,7 @@ fn findings_that_a_third_links_are_one_defect() {
 
     let targets = [crate::target::find_one("torch/avg_pool1d", &Default::default()).unwrap().into()];
     let saved: Saved = serde_json::from_str(include_str!("../../reports/torch/avg-pool2d-padding/case.json")).unwrap();
+    let (backend, _) = crate::runner::scripted::gpu(|_, _| crate::runner::scripted::Shows::Nothing);
     let count = |findings: &[(&str, &str)]| {
         let mut summary = Summary::new(&targets);
         for &(op, kernel) in findings {
@@ -145,7 +146,7 @@ fn findings_that_a_third_links_are_one_defect() {
             (saved.finding.kernel, saved.finding.kernel_file) = (Some(kernel.into()), Some("pool.cu".into()));
             summary.targets[0].findings.push(Finding::of_file(saved, "case.json".as_ref()));
         }
-        group(&Document::new(&summary, None, Default::default())).len()
+        group(&Document::new(&summary, Some(&backend), Default::default())).len()
     };
     let all = [("one", "a"), ("other", "b"), ("one", "z"), ("other", "z")];
     assert_eq!([count(&all[..2]), count(&all)], [2, 1]);
