@@ -164,6 +164,8 @@ impl Campaign<'_> {
             let batch =
                 (can_batch && !self.is_scarce(ticket)).then(|| state.schedule.batch(ticket, self.settings.jobs));
             drop(state);
+            // What the last ticket left there may be another target's.
+            oracle.misaligned = None;
             let tried = match batch.filter(|batch| batch.len() > 1) {
                 Some(batch) => self.try_batches(oracle, &batch),
                 None => (self.space_for(oracle, ticket))

@@ -164,6 +164,13 @@ fn a_misaligned_access_that_a_probe_meets_ends_the_shrinking_and_is_saved() {
 }
 
 #[test]
+fn a_misaligned_access_that_ends_a_search_is_not_put_down_to_the_next_target() {
+    let (summary, _) = crowded(|_, case| if case.op == "relu" { Shows::Misaligned } else { Shows::Nothing });
+    let has_findings = Vec::from_iter(summary.targets.iter().map(|target| !target.findings.is_empty()));
+    assert_eq!((has_findings, summary.errors.len()), (vec![true, false, false, false], 1), "{:?}", summary.errors);
+}
+
+#[test]
 fn among_many_targets_an_empty_dim_that_faults_is_left_out() {
     let (summary, log) =
         crowded(|_, case| if case.dims.get("rows") == Some(&0) { Shows::Fault } else { Shows::Nothing });
