@@ -58,8 +58,8 @@ struct State {
     coverage_seeds: Vec<[Arc<Vec<Case>>; Scale::ALL.len()]>,
     /// For each target, the first case of each kernel that has yet to run in a huge one. Huge cases grow from these.
     kernel_seeds: Vec<BTreeMap<String, Case>>,
-    /// For each target, what is left of its space without the empty dims that it has faulted on.
-    narrowed: Vec<Option<Arc<Space>>>,
+    /// For each target, its space without any empty dims that it has faulted on.
+    narrowed: Vec<Arc<Space>>,
     /// How long the job with the large lane has spent on shrinking.
     large_triage: Duration,
 }
@@ -112,7 +112,7 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
         faults: vec![Faults::default(); count],
         coverage_seeds: vec![Default::default(); count],
         kernel_seeds: vec![Default::default(); count],
-        narrowed: vec![None; count],
+        narrowed: spaces.clone(),
         large_triage: Duration::ZERO,
     });
     let deduplicator = |(target, space): (&Arc<Target>, &Arc<Space>)| {

@@ -52,6 +52,17 @@ impl Defect {
     }
 }
 
+/// Whether `one` is `other`'s defect, seen less exactly or in a sibling kernel.
+fn repeats(one: &Member, other: &Member) -> bool {
+    let parts = [one, other].map(|it| it.finding.saved.as_ref().zip(it.finding.signature.as_ref()));
+    let [Some((one, own)), Some((other, theirs))] = parts else { return false };
+    let is_unshrunk = one.explanation.unfinished && own.may_shrink_to(theirs);
+    let is_variant = one.case.op == other.case.op && own.is_variant_of(theirs);
+    let is_vague =
+        own.is_alike(theirs) && own.backward == theirs.backward && may_share_a_kernel(&one.finding, &other.finding);
+    is_unshrunk || own.is_fluke_of(theirs) || is_variant || is_vague
+}
+
 /// Whether two findings are one defect although their signatures differ.
 fn have_one_cause(ours: &Member, theirs: &Member) -> bool {
     // One missing check shows at each line that it should have guarded, in one thread of one case.
@@ -69,19 +80,8 @@ fn have_one_cause(ours: &Member, theirs: &Member) -> bool {
     let pass = |member: &Member| member.finding.signature.as_ref().map(|signature| signature.backward);
     let is_one_grid =
         is_grid(ours) && is_grid(theirs) && ours.finding.kind != theirs.finding.kind && pass(ours) == pass(theirs);
-    let is_twin = |one: &Member, other: &Member| {
-        let [one, other] = [one, other].map(|it| it.finding.saved.as_ref().zip(it.finding.signature.as_ref()));
-        one.zip(other).is_some_and(|((saved, own), (other, theirs))| {
-            saved.explanation.unfinished && own.may_shrink_to(theirs)
-                || own.is_fluke_of(theirs)
-                || saved.case.op == other.case.op && own.is_variant_of(theirs)
-                || own.is_alike(theirs)
-                    && own.backward == theirs.backward
-                    && may_share_a_kernel(&saved.finding, &other.finding)
-        })
-    };
-    is_twin(ours, theirs)
-        || is_twin(theirs, ours)
+    repeats(ours, theirs)
+        || repeats(theirs, ours)
         || ours.target == theirs.target && (is_one_grid || (thread(ours).is_some() && thread(ours) == thread(theirs)))
 }
 

@@ -74,7 +74,7 @@ impl Campaign<'_> {
         let (index, mut own) = (ticket.target, lock(&self.compilations[ticket.target]));
         // Under `--cases` a case depends on nothing but its index.
         if self.settings.cases.is_some() || !own.is_over_budget() {
-            return Ok(lock(&self.state).narrowed[index].as_ref().unwrap_or(&self.spaces[index]).clone());
+            return Ok(lock(&self.state).narrowed[index].clone());
         }
         let (target, own) = (&self.targets[index], &mut *own);
         if own.causes.is_none() {

@@ -85,20 +85,20 @@ impl Campaign<'_> {
     /// An empty tensor has no address, so no sink can take an access to it. After a fault on one, its dim stays
     /// above 0, which lets the target go on in batches.
     pub(super) fn avoid_empty_dim(&self, oracle: &Oracle, index: usize, faulted: &Case) {
-        let (target, mut state) = (&self.targets[index], lock(&self.state));
-        let space = state.narrowed[index].as_ref().unwrap_or(&self.spaces[index]).clone();
         let mut empty = faulted.dims.values().enumerate().filter(|(_, n)| **n == 0);
         let (Some((dim, _)), None) = (empty.next(), empty.next()) else { return };
+        let mut state = lock(&self.state);
+        let space = &state.narrowed[index];
         if !(self.is_crowded(oracle) && space.holds_sizes_of(faulted)) {
             return;
         }
-        let narrowed = Manifest::new(&target.spec).and_then(|mut manifest| {
+        let narrowed = Manifest::new(&self.targets[index].spec).and_then(|mut manifest| {
             manifest.op.schema.vars.clone_from(&space.schema().vars);
             manifest.op.schema.vars[dim].min = 1;
             Space::new(Arc::new(manifest), Default::default())
         });
         if let Ok(narrowed) = narrowed {
-            (state.narrowed[index], *state.schedule.batching(index)) = (Some(Arc::new(narrowed)), Batching::Guarded);
+            (state.narrowed[index], *state.schedule.batching(index)) = (Arc::new(narrowed), Batching::Guarded);
         }
     }
 

@@ -60,14 +60,18 @@ impl Campaign<'_> {
         self.targets.len() > self.settings.jobs && is_shared(self.targets, self.settings, oracle)
     }
 
+    fn has_crowded_large_lane(&self, oracle: &Oracle) -> bool {
+        self.is_crowded(oracle) && oracle.max_memory > SMALL_MEMORY
+    }
+
     /// `None` unless this job has the large lane, and targets wait for it.
     pub(super) fn left_for_large_triage(&self, oracle: &Oracle) -> Option<Duration> {
-        let time = self.settings.time.filter(|_| self.is_crowded(oracle) && oracle.max_memory > SMALL_MEMORY)?;
+        let time = self.settings.time.filter(|_| self.has_crowded_large_lane(oracle))?;
         Some(time.mul_f64(LARGE_TRIAGE).saturating_sub(lock(&self.state).large_triage))
     }
 
     pub(super) fn charge_large_triage(&self, oracle: &Oracle, time: Duration) {
-        if self.left_for_large_triage(oracle).is_some() {
+        if self.has_crowded_large_lane(oracle) {
             lock(&self.state).large_triage += time;
         }
     }
