@@ -5,9 +5,9 @@ mod choice;
 mod compiling;
 mod example;
 mod faults;
+mod seeds;
 mod sharing;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -28,6 +28,7 @@ use crate::search::space::Space;
 use crate::target::Target;
 use compiling::Compilations;
 use faults::Faults;
+use seeds::KernelSeeds;
 
 /// Under `--cases`, how many of each target's go through the checkers beside a GPU.
 const CHECKED_BESIDE: u64 = 200;
@@ -56,8 +57,8 @@ struct State {
     faults: Vec<Faults>,
     /// For each target and scale, the cases that were first to reach some code.
     coverage_seeds: Vec<[Arc<Vec<Case>>; Scale::ALL.len()]>,
-    /// For each target, the first case of each kernel that has yet to run in a huge one. Huge cases grow from these.
-    kernel_seeds: Vec<BTreeMap<String, Case>>,
+    /// For each target.
+    kernel_seeds: Vec<KernelSeeds>,
     /// For each target, its space without any empty dims that it has faulted on.
     narrowed: Vec<Arc<Space>>,
     /// How long the job with the large lane has spent on shrinking.
@@ -217,10 +218,8 @@ impl Campaign<'_> {
         let (most, spare_quarters) = (oracle.memory_for(target), 4 - target.profile().memory_quarters);
         let max_memory = most - most.div_ceil(4) * spare_quarters;
         let state = lock(&self.state);
-        let parents = match &state.kernel_seeds[ticket.target] {
-            seeds if ticket.scale == Some(Scale::Huge) && !seeds.is_empty() => {
-                Arc::new(seeds.values().cloned().collect())
-            }
+        let parents = match (ticket.scale == Some(Scale::Huge)).then(|| state.kernel_seeds[ticket.target].cases()) {
+            Some(seeds) if !seeds.is_empty() => Arc::new(seeds),
             _ => state.coverage_seeds[ticket.target][ticket.class()].clone(),
         };
         // Sibling ops would otherwise all run one case, and at the same moment.
@@ -245,6 +244,9 @@ impl Campaign<'_> {
 
     fn try_case(&self, oracle: &mut Oracle, ticket: Ticket, series: &Series, space: &Space) -> Result<()> {
         let (start, target, backend) = (Instant::now(), &self.targets[ticket.target], oracle.backend);
+        if let Some(parent) = series.parent(ticket.index).filter(|_| ticket.scale == Some(Scale::Huge)) {
+            lock(&self.state).kernel_seeds[ticket.target].count_try(parent);
+        }
         let Some(case) = self.choose(ticket, series, space)? else { return Ok(()) };
         let (tags, faults) = (Tags::of(target, &case), lock(&self.state).faults[ticket.target]);
         oracle.compiled_beside = Duration::ZERO;
@@ -294,7 +296,7 @@ impl Campaign<'_> {
         }
         if state.add_coverage(ticket, &answer) || !new_kernels.is_empty() {
             let case = case()?;
-            state.kernel_seeds[ticket.target].extend(new_kernels.into_iter().map(|kernel| (kernel, case.clone())));
+            state.kernel_seeds[ticket.target].add(new_kernels, &case);
             state.add_coverage_seed(ticket, case);
         } else if answer.verdict.failure().is_some() {
             drop(state);
@@ -376,8 +378,10 @@ impl State {
         let new = answer.kernels.iter().filter(|kernel| is_seed && !known.contains_key(*kernel)).cloned().collect();
         for kernel in &answer.kernels {
             *known.entry(kernel.clone()).or_default() |= is_huge;
+            if is_huge {
+                seeds.remove(kernel);
+            }
         }
-        seeds.retain(|kernel, _| !known[kernel]);
         new
     }
 

@@ -145,8 +145,8 @@ pub trait Device: Readback {
     }
 
     /// The first element of the last run's outputs that looks like poison, if the device can search them.
-    fn find_poison(&mut self) -> Option<Suspect> {
-        None
+    fn find_poison(&mut self) -> Result<Option<Suspect>> {
+        Ok(None)
     }
 
     /// Whether two runs of one case must give one result.

@@ -58,7 +58,8 @@ impl Reference for TorchReference {
         let Some(callable) = &run.manifest.callable else { return Ok(Comparison::default()) };
         // An exception or a wrong shape leaves some outputs missing.
         let there = callable.on_cpu.iter().map(|(output, _)| *output).filter(|&output| outputs.known(output).is_none());
-        let there: Vec<usize> = there.collect();
+        let (there, unjudged): (Vec<usize>, Vec<usize>) =
+            there.partition(|&output| callable.judges(output, run.case.dtype));
         let as_run = any_shape::plan_as_run(run, &there, outputs)?;
         let (run, mut totals) = (&Finished { plan: as_run.as_ref().unwrap_or(run.plan), ..*run }, Totals::default());
         totals.total = callable.on_cpu.iter().map(|(output, _)| run.plan.buffers[*output].tensor.layout.numel()).sum();
@@ -83,7 +84,8 @@ impl Reference for TorchReference {
         totals.checked = totals.checked.min(totals.total - u64::from(parts.len() > 1));
         let mut comparison = Comparison::from(totals);
         let too_large = parts.is_empty().then(|| "the case has no part small enough for the reference".into());
-        comparison.checked.partial = unanswered.or(too_large).or(comparison.checked.partial);
+        let by_type = (!unjudged.is_empty()).then(|| "gradients are not compared in this type".into());
+        comparison.checked.partial = unanswered.or(too_large).or(by_type).or(comparison.checked.partial);
         Ok(comparison)
     }
 }

@@ -289,6 +289,30 @@ fn a_process_that_starts_on_a_full_device_costs_a_case_and_not_the_target() {
 
 #[test]
 #[ignore = "needs PyTorch"]
+fn a_wrong_gradient_is_a_finding_only_in_a_listed_type_and_the_other_cases_are_partial() {
+    let project = planted(&[]);
+    let keys = "call = 'x + x.detach()'\nbackward = ['x']\ndtypes = ['f32', 'bf16']\ngradient_dtypes = ['f32']";
+    project.write("m.toml", format!("{keys}\n{DOUBLING}"));
+    let check = |dtype| run(&project, "cpu", &format!("check m.toml --set rows=2 cols=3 dtype={dtype}"));
+    assert_eq!(check("f32").exits(1).findings()[0]["buffer"], "grad_x");
+    check("bf16").says("gradients are not compared in this type");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_search_for_poison_takes_unsigned_outputs_and_says_when_it_fails() {
+    let project = planted(&[]);
+    let check = |call: &str| {
+        let op = "[op]\nname = 'it'\ndims = ['n']\ninputs.x = ['n']\noutputs.y = { shape = ['n'], dtype = 'u32' }";
+        project.write("m.toml", format!("call = '{call}x.abs().to(torch.uint32)'\ncpu = true\n{op}"));
+        run(&project, "cpu", "check m.toml --set n=30000000").says("no part small enough").out
+    };
+    assert!(!check("").contains("searched for poison"));
+    assert!(check("setattr(torch.Tensor, \"amax\", None) or ").contains("could not be searched for poison"));
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
 fn slow_a_late_gradient_is_found_in_a_part_and_its_script_follows_the_fix() {
     let project = planted(&[]);
     project.write("m.toml", format!("python = 'planted.py:loses_late_gradients'\nbackward = ['x']\n{DOUBLING}"));
@@ -354,7 +378,8 @@ fn saved_inputs_lead_to_a_small_case_and_a_script() {
 fn a_coordinate_that_rounds_across_a_pixel_is_no_finding() {
     let case = "align_corners=1 dtype=bf16 grad_y=1";
     let values = "x=[[[[1],[1],[1],[1],[1],[3],[1],[1]]]] grid=[[[[0,0.1376953125]]]]";
-    run(&Project::new(), "cpu", &format!("check torch/grid_sample2d --set {case} {values}")).exits(0);
+    let ran = run(&Project::new(), "cpu", &format!("check torch/grid_sample2d --set {case} {values}"));
+    ran.exits(0).says("gradients are not compared in this type");
 }
 
 /// In f32, 60.5 * (2 / 121) falls just short of 1. CUDA takes the first pixel, and the CPU the second.
@@ -520,6 +545,7 @@ fn a_mistake_in_a_python_manifest_is_pointed_at() {
         ("python = 'planted.py:sound'\nsource = 'x.cu'", "3:10", "this key is for kernels"),
         ("source = 'x.cu'\nseparable = ['rows']", "3:14", "this key needs `python` or `call`"),
         ("call = 'x'\nbackward = ['x']", "3:13", "gradients need a reference"),
+        ("call = 'x'\ngradient_dtypes = ['f32']", "3:19", "set `backward` too"),
         ("call = 'x'\ncpu = true\nbackward = ['y']", "4:13", "`y` is not an input of floats"),
         ("call = 'x'\nseparable = ['row']", "3:14", "did you mean `rows`?"),
         ("call = 'x'\nuses = ['bias']", "3:9", "unknown parameter or tensor `bias`"),

@@ -77,6 +77,9 @@ def find_poison(output: Tensor) -> tuple[int, int] | None:
     limit = 2.0 ** (8 * output.element_size() - 6)
     if output.is_floating_point():
         limit = 6e4 if output.dtype == torch.float16 else 2.0**100
+    else:
+        # PyTorch has no `amax` for the wide unsigned types.
+        output = as_integers(output)
 
     def has_any(part: Tensor) -> bool:
         return not (float(part.amax()) < limit and float(part.amin()) > -limit)

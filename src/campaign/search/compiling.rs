@@ -55,8 +55,7 @@ impl Compilations {
     }
 }
 
-fn pinned(target: &Target, causes: &[usize], is_plain: bool, (dtype, vars): &(DType, Vec<i64>)) -> Result<Space> {
-    let mut manifest = Manifest::new(&target.spec)?;
+fn pin(manifest: &mut Manifest, causes: &[usize], is_plain: bool, (dtype, vars): &(DType, Vec<i64>)) {
     manifest.promise.dtypes = vec![*dtype];
     if is_plain {
         manifest.promise.layouts.fill_with(Default::default);
@@ -65,16 +64,16 @@ fn pinned(target: &Target, causes: &[usize], is_plain: bool, (dtype, vars): &(DT
         let var = &mut manifest.op.schema.vars[cause];
         (var.min, var.max, var.default) = (vars[cause], vars[cause], vars[cause]);
     }
-    Space::new(Arc::new(manifest), Default::default())
 }
 
 impl Campaign<'_> {
     /// What a ticket's case is drawn from.
     pub(super) fn space_for(&self, oracle: &mut Oracle, ticket: Ticket) -> Result<Arc<Space>> {
         let (index, mut own) = (ticket.target, lock(&self.compilations[ticket.target]));
+        let whole = lock(&self.state).narrowed[index].clone();
         // Under `--cases` a case depends on nothing but its index.
         if self.settings.cases.is_some() || !own.is_over_budget() {
-            return Ok(lock(&self.state).narrowed[index].clone());
+            return Ok(whole);
         }
         let (target, own) = (&self.targets[index], &mut *own);
         if own.causes.is_none() {
@@ -90,8 +89,9 @@ impl Campaign<'_> {
             lock(&self.state).summary.targets[index].compiles_for.push("layout".into());
         }
         for point in &own.compiled[own.spaces.len()..] {
-            let space = pinned(target, own.causes.as_deref().unwrap_or_default(), own.is_plain, point);
-            own.spaces.push(space.map_or_else(|_| self.spaces[index].clone(), Arc::new));
+            let causes = own.causes.as_deref().unwrap_or_default();
+            let space = whole.narrowed(target, |manifest| pin(manifest, causes, own.is_plain, point));
+            own.spaces.push(space.map_or_else(|_| whole.clone(), Arc::new));
         }
         Ok(own.spaces[ticket.index as usize % own.spaces.len()].clone())
     }
@@ -133,8 +133,8 @@ fn cases_stay_at_pinned_sizes_whatever_their_parents_have() {
     let limits = Limits { max_memory: 1 << 20, scale: Some(Scale::Small) };
     let (series, whole) = (Series { seed: 1, limits, parents: Arc::default() }, Space::of(&target).unwrap());
     let parents = Arc::new((0..20).map(|index| series.case(&whole, index).unwrap()).collect());
-    let (series, space) =
-        (Series { parents, ..series }, pinned(&target, &[1], false, &(DType::F32, vec![1, 9])).unwrap());
+    let space = whole.narrowed(&target, |manifest| pin(manifest, &[1], false, &(DType::F32, vec![1, 9]))).unwrap();
+    let series = Series { parents, ..series };
     for case in (0..200).map(|index| series.case(&space, index).unwrap()) {
         assert_eq!((case.dims["cols"], case.dtype), (9, DType::F32));
     }
@@ -151,6 +151,7 @@ fn a_plain_space_has_only_contiguous_cases_whatever_their_parents_have() {
         Vec::from_iter((0..200).map(|index| series.case(space, index).unwrap()))
     };
     let is_plain = |case: &Case| case.tensors.values().all(|it| it.layout.is_row_major() && it.layout.offset == 0);
-    let (parents, space) = (cases(&whole, &[]), pinned(&target, &[], true, &(DType::F32, Vec::new())).unwrap());
+    let space = whole.narrowed(&target, |manifest| pin(manifest, &[], true, &(DType::F32, Vec::new()))).unwrap();
+    let parents = cases(&whole, &[]);
     assert!(!parents.iter().all(is_plain) && cases(&space, &parents).iter().all(is_plain));
 }

@@ -11,8 +11,6 @@ use crate::model::error::{Error, Result};
 use crate::model::tensor::Tensor;
 use crate::model::verdict::{Checked, Effort, Kind, Verdict};
 use crate::runner::{Answer, Oracle};
-use crate::search::space::Space;
-use crate::target::manifest::Manifest;
 
 /// Faults despite the sink after which the emulator screens a target's cases, and after which its search ends.
 const SCREEN_AFTER: u32 = 3;
@@ -92,12 +90,7 @@ impl Campaign<'_> {
         if !(self.is_crowded(oracle) && space.holds_sizes_of(faulted)) {
             return;
         }
-        let narrowed = Manifest::new(&self.targets[index].spec).and_then(|mut manifest| {
-            manifest.op.schema.vars.clone_from(&space.schema().vars);
-            manifest.op.schema.vars[dim].min = 1;
-            Space::new(Arc::new(manifest), Default::default())
-        });
-        if let Ok(narrowed) = narrowed {
+        if let Ok(narrowed) = space.narrowed(&self.targets[index], |manifest| manifest.op.schema.vars[dim].min = 1) {
             (state.narrowed[index], *state.schedule.batching(index)) = (Arc::new(narrowed), Batching::Guarded);
         }
     }

@@ -418,18 +418,29 @@ impl Torch {
         ending.emulated(ended, cut_short, emulation.launches, occasion.has_values()).map(Ok)
     }
 
+    /// Asks about the last run's outputs.
+    fn examine<T>(
+        &mut self,
+        request: &Request,
+        patience: Duration,
+        take: impl FnOnce(&mut Self, Reply) -> Answer<T>,
+    ) -> Result<T> {
+        let taken = match self.process.ask(request, &[], patience) {
+            // That takes memory too.
+            Ok(Reply::Error(error)) if ending::is_out_of_memory(&error.to_string()) => {
+                return Err(Error::harness(NO_MEMORY));
+            }
+            Ok(Reply::Error(error)) => Err(self.process.reject(error)),
+            reply => reply.and_then(|reply| take(self, reply)),
+        };
+        taken.map_err(|lost| Error::harness(format!("cannot read an output: its Python process {lost}")))
+    }
+
     fn download(&mut self, request: &Request) -> Result<Vec<u8>> {
-        let reply = self.process.ask(request, &[], THOROUGH_TIME);
-        // Gathering a part of an output takes memory too.
-        if matches!(&reply, Ok(Reply::Error(error)) if ending::is_out_of_memory(&error.to_string())) {
-            return Err(Error::harness(NO_MEMORY));
-        }
-        let bytes = reply.and_then(|reply| match reply {
-            Reply::Bytes(len) => self.process.read(len),
-            Reply::Error(error) => Err(self.process.reject(error)),
-            _ => Err(self.out_of_turn()),
-        });
-        bytes.map_err(|lost| Error::harness(format!("cannot read an output: its Python process {lost}")))
+        self.examine(request, THOROUGH_TIME, |torch, reply| match reply {
+            Reply::Bytes(len) => torch.process.read(len),
+            _ => Err(torch.out_of_turn()),
+        })
     }
 }
 
@@ -448,12 +459,11 @@ impl Device for Torch {
         self.try_group(target, plans, if guards == Guards::Unmapped { guards } else { Guards::Slack })
     }
 
-    fn find_poison(&mut self) -> Option<Suspect> {
-        if let Reply::Suspect(found) = self.process.ask(&Request::Scan, &[], SMALL_TIME).ok()? {
-            return found;
-        }
-        self.process.stop();
-        None
+    fn find_poison(&mut self) -> Result<Option<Suspect>> {
+        self.examine(&Request::Scan, SMALL_TIME, |torch, reply| match reply {
+            Reply::Suspect(found) => Ok(found),
+            _ => Err(torch.out_of_turn()),
+        })
     }
 
     fn is_spent(&self) -> bool {

@@ -183,7 +183,7 @@ impl Executor {
         if comparison.has_wrong_value() {
             return self.confirm_unwritten(device, case, comparison, options).map(Outcome::Verdict);
         } else if comparison.checked.elements < comparison.checked.total {
-            comparison.failures.extend(self.poison_in_outputs(device, run, options)?);
+            self.search_for_poison(device, run, options, &mut comparison)?;
         } else if run.manifest.op.reference.is_none() && comparison.checked.partial.is_none() {
             comparison.add(self.against_itself(device, run, options)?);
         }

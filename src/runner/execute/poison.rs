@@ -10,6 +10,8 @@ use crate::model::verdict::{Comparison, Failure, Kind, Verdict};
 use crate::reference::{Finished, element_name, never_written};
 use crate::target::{Plan, Target};
 
+const NOT_SEARCHED: &str = ", and the rest could not be searched for poison";
+
 /// Whether an element looks unwritten only because it equals the poison, with no reference to reject its value.
 pub(super) fn may_be_chance(target: &Target, failure: &Failure) -> bool {
     let kind = target.manifest.op.reference;
@@ -47,18 +49,33 @@ impl Executor {
 
     /// Searches what no reference has seen. An element that changes with the poison was never written, or
     /// comes from a stray read.
-    pub(super) fn poison_in_outputs(
+    pub(super) fn search_for_poison(
         &self,
         device: &mut dyn Device,
         run: &Finished,
         options: Options,
+        comparison: &mut Comparison,
+    ) -> Result<()> {
+        match device.find_poison() {
+            Ok(None) => {}
+            Ok(Some(first)) => comparison.failures.extend(self.follows_poison(device, run, options, first)?),
+            Err(_) => comparison.checked.partial.iter_mut().for_each(|why| *why += NOT_SEARCHED),
+        }
+        Ok(())
+    }
+
+    fn follows_poison(
+        &self,
+        device: &mut dyn Device,
+        run: &Finished,
+        options: Options,
+        first: Suspect,
     ) -> Result<Option<Failure>> {
-        let Some(first) = device.find_poison() else { return Ok(None) };
         let other = self.target.plan(&with_other_poison(run.case), &run.plan.sizes)?;
         let ended = device.run(&self.target, &other, options.guards, options.effort)?;
         let same_place = |second: &Suspect| (second.output, second.flat) == (first.output, first.flat);
         let second = matches!(ended, Run::Complete | Run::Incomplete(_) | Run::Flagged(..))
-            .then(|| device.find_poison())
+            .then(|| device.find_poison().ok().flatten())
             .flatten()
             .filter(same_place);
         let Some(second) = second else { return Ok(None) };

@@ -25,13 +25,17 @@ impl Series {
         self.alternative(space, index, 0)
     }
 
-    /// The same for `nth` 0, and otherwise another case that could take its place, near the same parent.
+    /// What the case is to stay near, if anything.
+    pub fn parent(&self, index: u64) -> Option<&Case> {
+        let turn = Some(mix(0, index) as usize).filter(|random| random % 3 == 0)? / 3;
+        Some(&self.parents[turn.checked_rem(self.parents.len())?])
+    }
+
+    /// The same as [`Self::case`] for `nth` 0, and otherwise another case that could take its place, near the same parent.
     pub fn alternative(&self, space: &Space, index: u64, nth: u64) -> Result<Case> {
         let bytes = bytes(if nth == 0 { self.seed } else { mix(self.seed, nth) }, index);
-        let turn = Some(mix(0, index) as usize).filter(|random| random % 3 == 0).map(|random| random / 3);
-        let parent = turn.and_then(|turn| turn.checked_rem(self.parents.len())).map(|at| &self.parents[at]);
         // A space whose sizes are pinned, to save compiling, may not hold the parent.
-        match parent.filter(|parent| space.holds_sizes_of(parent)) {
+        match self.parent(index).filter(|parent| space.holds_sizes_of(parent)) {
             Some(parent) => vary(space, self.limits, parent, &mut Unstructured::new(&bytes)),
             None => generate(space, self.limits, &mut Unstructured::new(&bytes)),
         }

@@ -22,7 +22,7 @@ pub(super) fn choose(space: &Space, dtype: DType, scale: Scale, max_memory: u64,
         walk.lean = true;
         widen_block(space, &mut walk, draw);
     } else if scale != Scale::Tiny && !space.quantities.is_empty() {
-        if is_scarce(space, scale) && draw.one_in(4) {
+        if is_slow_and_huge(space, scale) && draw.one_in(4) {
             // A second size may have to be large before the first can be.
             Edge::choose(space, Scale::Medium, draw).reach(space, &mut walk, draw);
         }
@@ -67,8 +67,8 @@ pub(super) fn choose(space: &Space, dtype: DType, scale: Scale, max_memory: u64,
     walk.finish()
 }
 
-/// Whether a campaign runs only a few such cases, each chosen from many.
-fn is_scarce(space: &Space, scale: Scale) -> bool {
+/// A campaign runs only a few such cases, each chosen from many.
+fn is_slow_and_huge(space: &Space, scale: Scale) -> bool {
     scale == Scale::Huge && space.manifest.profile.is_slow_when_huge
 }
 
@@ -80,7 +80,7 @@ pub(super) fn vary(space: &Space, parent: &Case, scale: Scale, max_memory: u64, 
     if !space.quantities.is_empty() {
         let var = draw.up_to(walk.vars.len() as u64 - 1) as usize;
         let (value, constant) = (walk.vars[var], boundary(space, Scale::Small, draw) as i64);
-        match if is_scarce(space, scale) { 1 } else { draw.up_to(3) } {
+        match if is_slow_and_huge(space, scale) { 1 } else { draw.up_to(3) } {
             0 => {}
             1 => drop(Edge::choose(space, scale, draw).reach(space, &mut walk, draw)),
             _ => walk.move_to(var, draw.pick(&[value + 1, value - 1, value * 2, value / 2, constant, constant + 1])),
@@ -121,7 +121,7 @@ fn scatter(space: &Space, walk: &mut Walk, scale: Scale, draw: &mut Draw) {
     let vars = &space.schema().vars;
     let (dim_odds, param_odds) = (draw.pick(&[1, 1, 1, 2]), draw.pick(&[1, 2, 4, 16]));
     // Beside a huge slice, memory has room for few other slices.
-    let is_bare = is_scarce(space, scale) && draw.one_in(2);
+    let is_bare = is_slow_and_huge(space, scale) && draw.one_in(2);
     let mut moves = Vec::new();
     for (index, var) in vars.iter().enumerate() {
         let roomy = scale == Scale::Small && draw.one_in(3);
@@ -190,14 +190,14 @@ impl<'a> Edge<'a> {
             (of_elements, Subject::Elements),
             (of_ranges, Subject::Range),
             (1, Subject::Derived),
-            (if is_scarce(space, scale) { 3 } else { 1 }, Subject::Grid),
+            (if is_slow_and_huge(space, scale) { 3 } else { 1 }, Subject::Grid),
             (2, Subject::Product),
             (1, Subject::Bytes),
         ];
         let present = |(_, subject): &(u64, Subject)| space.quantities.iter().any(|q| q.subject == *subject);
         let subject = draw.weighted(&weights.into_iter().filter(present).collect::<Vec<_>>());
         // Two of a grid's axes end at 65,535, and a medium case may have no room for that many blocks.
-        let is_short_axis = subject == Subject::Grid && is_scarce(space, scale) && !draw.one_in(4);
+        let is_short_axis = subject == Subject::Grid && is_slow_and_huge(space, scale) && !draw.one_in(4);
         let boundary = if is_short_axis { 1 << 16 } else { boundary(space, scale, draw) };
         let of_subject = || space.quantities.iter().filter(|quantity| quantity.subject == subject);
         let roomy = |q: &&Quantity| q.var_list().iter().any(|&var| space.schema().vars[var].max as u64 >= boundary);
@@ -214,7 +214,7 @@ impl<'a> Edge<'a> {
             5 => (boundary - draw.magnitude(boundary / 4), false),
             _ => (boundary + draw.magnitude(boundary / 2), false),
         };
-        let (quantity, even) = (draw.pick(&choices), is_scarce(space, scale) && draw.one_in(2));
+        let (quantity, even) = (draw.pick(&choices), is_slow_and_huge(space, scale) && draw.one_in(2));
         Self { quantity, goal: goal.into(), short, even }
     }
 

@@ -8,6 +8,7 @@ use super::{Manifest, Rule};
 use crate::model::error::{Result, Source, unknown};
 use crate::model::formula::{Formula, Written};
 use crate::model::op::{Name, PythonFunction, ReferenceKind, Role, Schema, TensorDecl};
+use crate::model::tensor::DType;
 use crate::target::TargetSpec;
 
 /// `true` for the target's own code, or `"file.py:function"`.
@@ -72,6 +73,8 @@ pub struct Callable {
     pub cpu: Option<PythonCode>,
     /// The outputs that it judges, each with its rule. The manifest's own rules ignore them.
     pub on_cpu: Vec<(usize, Rule)>,
+    /// The only types in which gradients are compared, if there is such a list.
+    gradient_dtypes: Option<Vec<DType>>,
     /// The inputs whose gradients are outputs too.
     pub backward: Vec<String>,
     /// The op's own tensors are the first this many. Gradients and workspaces follow.
@@ -119,6 +122,9 @@ impl Callable {
         if let Some(first) = spec.backward.first().filter(|_| cpu.is_none()) {
             return Err(source.error(first.span(), "gradients need a reference: set `cpu` too"));
         }
+        if let Some(key) = spec.gradient_dtypes.as_ref().filter(|_| spec.backward.is_empty()) {
+            return Err(source.error(key.span(), "there are no gradients: set `backward` too"));
+        }
         let known = || schema.vars.iter().map(|var| &var.name).chain(schema.tensors.iter().map(|decl| &decl.name));
         if let Some(name) = spec.uses.iter().find(|name| !known().any(|own| own == name.get_ref())) {
             return Err(source.error(name.span(), unknown("parameter or tensor", name.get_ref(), known())));
@@ -141,6 +147,7 @@ impl Callable {
             context,
             cpu,
             on_cpu: Vec::new(),
+            gradient_dtypes: spec.gradient_dtypes.as_ref().map(|dtypes| dtypes.get_ref().clone()),
             backward,
             own,
             cuts: Vec::new(),
@@ -148,6 +155,11 @@ impl Callable {
             valid_if_cpu: valid_if_cpu.is_some(),
             uses,
         }))
+    }
+
+    /// Whether the reference judges this output in a case of this type.
+    pub fn judges(&self, output: usize, dtype: DType) -> bool {
+        output < self.own || self.gradient_dtypes.as_ref().is_none_or(|dtypes| dtypes.contains(&dtype))
     }
 
     pub(super) fn uses(&self, name: &str) -> bool {

@@ -127,6 +127,7 @@ pub struct TargetSpec {
     pub uses: Vec<Name>,
     #[serde(default)]
     pub separable: Vec<Name>,
+    pub gradient_dtypes: Option<Spanned<Vec<DType>>>,
     pub valid_if_cpu: Option<Spanned<bool>>,
     pub refuses: Option<Spanned<Vec<String>>>,
     #[serde(default)]
@@ -175,7 +176,8 @@ impl TargetSpec {
     pub(super) fn python_only_key(&self) -> Option<Range<usize>> {
         let names =
             self.context.iter().chain(&self.setup).chain(&self.backward).chain(&self.uses).chain(&self.separable);
-        names.chain(self.sliding.keys()).map(Name::span).chain(self.valid_if_cpu.iter().map(Spanned::span)).next()
+        let others = self.valid_if_cpu.iter().map(Spanned::span).chain(self.gradient_dtypes.iter().map(Spanned::span));
+        names.chain(self.sliding.keys()).map(Name::span).chain(others).next()
     }
 
     /// The same for kernels.
