@@ -140,7 +140,7 @@ def packed(
     )
     named = [(name, examples.get(id(value), value)) for name, value in caller.f_locals.items()]
     keys = {key: options[key] for key in KEYS if options.get(key) is not None}
-    keys |= {key: [keys[key]] for key in LISTS if key in keys and not isinstance(keys[key], (list, tuple, set))}
+    keys |= {key: [keys[key]] for key in LISTS if key in keys and not isinstance(keys[key], (list, tuple, set, dict))}
     call = {"fn": fn, "reference": reference, "template": template, "options": keys}
     call["variables"] = {name: value for name, value in named if isinstance(value, (Example, TensorSpec, Parameter))}
     try:

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::common::{Project, Ran};
+use crate::common::{Project, Ran, repository};
 
 impl Project {
     fn shell(&self, line: &str) -> Ran {
@@ -108,6 +108,16 @@ fn a_script_poisons_the_memory_that_its_defect_reads() {
     // The output, its gradient, and room for indices.
     script("unconfirmed/cummin-rows").says(&format!("torch.full([{}], 255", 65537u64 * 65550 * 12 + 1024));
     assert!(!script("nll-loss2d-classes/case").out.contains("255"));
+}
+
+#[test]
+fn a_script_turns_tf32_off_for_any_finding_in_an_f32_convolution() {
+    let project = Project::new();
+    let case = std::fs::read_to_string(repository("reports/torch/cudnn-long-axis/case.json")).unwrap();
+    for (dtype, is_off) in [("f32", true), ("f16", false)] {
+        project.write("case.json", case.replace("\"bf16\"", &format!("\"{dtype}\"")));
+        assert_eq!(project.run("export case.json --to py").exits(0).out.contains("allow_tf32 = False"), is_off);
+    }
 }
 
 #[test]

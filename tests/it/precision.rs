@@ -78,6 +78,12 @@ fn shortcuts_pass_only_when_declared() {
 }
 
 #[test]
+fn a_shortcut_for_one_type_holds_for_no_other() {
+    clean("matmul", "product_in_tf32", "precision = { f32 = ['tf32'] }");
+    found("matmul", "product_in_tf32", "precision = { f16 = ['tf32'] }");
+}
+
+#[test]
 fn special_values_come_only_when_asked_for() {
     let careless = [
         ("relu", "relu_by_fmax", "nan"),
@@ -94,7 +100,9 @@ fn special_values_come_only_when_asked_for() {
 #[test]
 fn an_unknown_class_or_shortcut_is_refused() {
     project("relu", "relu_by_fmax", "values = ['nans']").run("list target.toml").exits(2).says("`nan`");
-    project("relu", "relu_by_fmax", "precision = ['tf23']").run("list target.toml").exits(2).says("tf32");
+    for typo in ["precision = ['tf23']", "precision.f16 = ['tf23']"] {
+        project("relu", "relu_by_fmax", typo).run("list target.toml").exits(2).says("tf32");
+    }
 }
 
 #[test]

@@ -409,6 +409,15 @@ fn gpu_may_round_a_coordinate_that_the_cpu_has_exactly() {
 }
 
 #[test]
+#[ignore = "needs a GPU and PyTorch"]
+fn gpu_may_round_a_small_cubic_weight_otherwise() {
+    for align_corners in [0, 1] {
+        let case = format!("x.shape=[1,1,73,1] out_h=25 out_w=1 align_corners={align_corners} dtype=f32 x=1 grad_y=1");
+        run(&Project::new(), "cuda", &format!("check torch/bicubic2d --set {case}")).exits(0);
+    }
+}
+
+#[test]
 #[ignore = "needs PyTorch"]
 fn sums_that_cancel_may_leave_their_rounding_and_no_more() {
     let project = planted(&[]);
@@ -427,6 +436,28 @@ fn a_long_sum_may_repeat_one_rounding_in_every_term() {
     let functions = "python = 'planted.py:centred_sum_with_a_rounded_mean'\ncpu = 'planted.py:centred_sum'";
     project.write("m.toml", format!("{functions}\n{op}"));
     run(&project, "cpu", "check m.toml --set rows=1 cols=4096 x=100").exits(0);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_gradient_may_repeat_the_error_of_a_long_mean_and_no_more() {
+    let project = planted(&[]);
+    let op = "backward = ['weight']\n[op]\nname = 'norm'\ndims = ['n']\ninputs = { x = ['n'], weight = [1] }\noutputs.y = ['n']";
+    let x = Vec::from_iter((0..1027).map(|at| 999 + at * at % 3));
+    let case = format!("x={} weight=1 grad_y=1", serde_json::json!(x));
+    for (function, status) in [("norm_with_a_rounded_mean", 0), ("norm_with_a_wrong_mean", 1)] {
+        project.write("m.toml", format!("python = 'planted.py:{function}'\ncpu = 'planted.py:norm'\n{op}"));
+        run(&project, "cpu", &format!("check m.toml --set {case}")).exits(status);
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_script_asserts_that_an_output_is_a_tensor() {
+    let project = planted(&["no_tensor"]);
+    let ran = run(&project, "cpu", "check no_tensor.toml --set rows=1").exits(1);
+    assert_eq!(run_exported(&project, &ran.findings()[0]), 1);
+    assert!(project.read("repro.py").contains("assert torch.is_tensor(got[0])"));
 }
 
 #[test]

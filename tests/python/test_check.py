@@ -53,6 +53,12 @@ def test_gradients_are_checked_and_may_be_overwritten_if_declared(script_fails):
     assert "`grad_x`" in str(found) and script_fails(found)
 
 
+def test_precision_may_be_declared_for_one_type():
+    call = (lambda x: x * (1 + 2**-11), lambda x: x * 1, (torch.randn(5),))
+    warpfuzz.check(*call, precision={torch.float32: ["tf32"]})
+    assert "mismatch" in str(finding(*call, precision={"f16": ["tf32"]}))
+
+
 def test_a_script_keeps_the_strides_of_what_is_overwritten(script_fails):
     def doubled(x):
         return x.mul_(2 if x.stride(0) < 2 else 3) + 0

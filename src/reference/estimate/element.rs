@@ -14,6 +14,8 @@ const LEAST_ROUNDINGS: f64 = 8.0;
 const FUNCTION_ROUNDINGS: f64 = 32.0;
 /// What a sum may have before anything is known of it.
 pub const FEW_TERMS: f64 = 16.0;
+/// Up to this many terms, one order of summation is taken to be as noisy as another.
+const SHORT_SUM: f64 = 64.0;
 
 #[derive(Clone, Default)]
 pub struct Element {
@@ -134,11 +136,13 @@ impl Units {
     fn cancelled(&self, element: &Element) -> f64 {
         let of = |terms: f64| self.summed * (FUNCTION_ROUNDINGS + 4.0 * terms) * self.product;
         let (counted, most) = (of(self.terms(element)), of(self.max_terms));
+        // Each term may repeat the error of another long sum, such as a mean, which depends on its order.
+        let noise = element.noise.min(most) * (self.terms(element) / SHORT_SUM).sqrt().max(1.0);
         match element.sensitivity {
             // Its terms cannot be counted either, if no change of them shows.
             Some(moves) if 1024.0 * moves <= finite(element.value) && 16.0 * moves <= most => most,
-            Some(moves) if 16.0 * moves <= counted => element.noise.min(most).max(counted),
-            _ => element.noise.min(most),
+            Some(moves) if 16.0 * moves <= counted => noise.max(counted),
+            _ => noise,
         }
     }
 }

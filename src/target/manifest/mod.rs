@@ -81,7 +81,7 @@ pub struct Manifest {
     pub profile: Profile,
     accumulators: IndexMap<DType, DType>,
     /// What `precision` declares, for every dtype.
-    shortcuts: Precision,
+    shortcuts: IndexMap<DType, Precision>,
     /// The scratch buffer that a kernel makes non-zero to reject its input.
     pub error_flag: Option<usize>,
     /// One for each tensor.
@@ -104,11 +104,19 @@ fn accumulators(spec: &TargetSpec, source: &Source) -> Result<IndexMap<DType, DT
     Ok(chosen)
 }
 
-fn shortcuts(spec: &TargetSpec, source: &Source) -> Result<Precision> {
-    let [tf32, fast_math, inexact] =
-        promise::chosen(&spec.precision, "kind of precision", ["tf32", "fast-math", "inexact"], source)?;
+fn shortcuts(spec: &TargetSpec, source: &Source) -> Result<IndexMap<DType, Precision>> {
     let by_flag = spec.flags.iter().any(|flag| flag.trim_start_matches('-') == "use_fast_math");
-    Ok(Precision { tf32, fast_math: fast_math || by_flag, inexact, ..DType::F32.into() })
+    let of = |dtype: DType| {
+        let names = spec.precision.as_ref().and_then(|written| match written {
+            Form::Short(never) => match *never {},
+            Form::List(all) => Some(&all[..]),
+            Form::Table(each) => each.get(&dtype).map(Vec::as_slice),
+        });
+        let [tf32, fast_math, inexact] =
+            promise::chosen(names.unwrap_or_default(), "kind of precision", ["tf32", "fast-math", "inexact"], source)?;
+        Ok((dtype, Precision { tf32, fast_math: fast_math || by_flag, inexact, ..DType::F32.into() }))
+    };
+    DType::ALL.into_iter().map(of).collect()
 }
 
 impl Manifest {
@@ -223,7 +231,7 @@ impl Manifest {
 
     pub fn precision(&self, dtype: DType) -> Precision {
         let signed_zero = self.promise.values.contains(&ValueClass::NegativeZero);
-        Precision { accumulator: self.accumulator(dtype), signed_zero, ..self.shortcuts }
+        Precision { accumulator: self.accumulator(dtype), signed_zero, ..self.shortcuts[&dtype] }
     }
 
     /// The user's functions that it calls: as the target, as a reference, and to prepare inputs.

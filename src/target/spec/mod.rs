@@ -58,6 +58,7 @@ impl Observed {
 
 /// One for all dtypes, or one for each.
 type AccumulatorSpec = Form<DType, No, IndexMap<DType, DType>>;
+type PrecisionSpec = Form<No, Vec<Name>, IndexMap<DType, Vec<Name>>>;
 
 /// The fields are the keys of a manifest, which `docs/manifests.md` and `docs/torch.md` describe.
 #[derive(Clone, Debug, Deserialize)]
@@ -93,8 +94,7 @@ pub struct TargetSpec {
     pub indices: Vec<Name>,
     #[serde(default)]
     pub values: Vec<Name>,
-    #[serde(default)]
-    pub precision: Vec<Name>,
+    pub precision: Option<PrecisionSpec>,
     #[serde(default)]
     pub empty: bool,
     pub align: Option<Spanned<u64>>,

@@ -113,7 +113,7 @@ def learn(request: Json, device: torch.device) -> Json:
         "work": cost.work(prober, found.dims, base, [each.shape for each in call.inputs] + known),
     }
     can_cut = len(known) == len(fitted) and not written and "prepare" not in options
-    accumulator = options.get("accumulator")
+    accumulator, precision = options.get("accumulator"), options.get("precision")
     spec = {
         "op": op,
         "dtypes": [type_name(dtype) for dtype in options.get("dtypes", [call.dtype])],
@@ -129,6 +129,8 @@ def learn(request: Json, device: torch.device) -> Json:
         else accumulator and type_name(accumulator),
     }
     spec |= {key: list(own) if isinstance(own, set) else own for key, own in options.items() if key in PLAIN_KEYS}
+    if isinstance(precision, dict):
+        spec["precision"] = {type_name(key): own for key, own in precision.items()}
     binding = {"inputs": list(inputs), "returned": len(outputs), "written": written, "blind": prober.is_blind}
     return {
         "spec": spec,

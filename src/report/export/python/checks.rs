@@ -29,6 +29,15 @@ fn element(index: &[u64]) -> String {
 
 impl Script<'_> {
     pub(super) fn preparation(&self, arguments: &str) -> Vec<String> {
+        // With TF32, which is on by default there, cuDNN rounds otherwise and picks other kernels.
+        let may_convolve = !self.target.is_built_in() || self.callable.code.to_string().contains("conv");
+        let is_exact = may_convolve && self.saved.case.dtype == DType::F32 && self.saved.environment.driver.is_some();
+        let exact = is_exact.then(|| "torch.backends.cudnn.allow_tf32 = False".into());
+        exact.into_iter().chain(self.bait(arguments)).collect()
+    }
+
+    /// Values that make a stray or missing access show.
+    fn bait(&self, arguments: &str) -> Vec<String> {
         match self.saved.finding.kind {
             // A read that strays far may land in another tensor, where no sanitizer objects.
             Kind::OutOfBounds if self.callable.cpu.is_some() => {
@@ -49,12 +58,7 @@ impl Script<'_> {
                 let elements: u64 = own.map(|(_, decl)| self.sizes.numel(decl)).sum();
                 if elements >= 1 << 31 { self.poisoned_cache(elements * DType::I64.size()) } else { Vec::new() }
             }
-            Kind::Mismatch if self.saved.environment.driver.is_some() => {
-                let may_convolve = !self.target.is_built_in() || self.callable.code.to_string().contains("conv");
-                let exact = may_convolve && self.saved.case.dtype == DType::F32;
-                let exact = exact.then(|| "torch.backends.cudnn.allow_tf32 = False".into());
-                exact.into_iter().chain(self.poisoned_offsets()).collect()
-            }
+            Kind::Mismatch if self.saved.environment.driver.is_some() => self.poisoned_offsets(),
             _ => Vec::new(),
         }
     }
@@ -138,7 +142,10 @@ impl Script<'_> {
             }
             (Kind::Mismatch, Some((name, output)), None) => {
                 let (shape, dtype) = (&case.tensors[name].layout.shape, tensors::dtype(case.tensors[name].dtype));
-                vec![format!("assert (list(got[{0}].shape), got[{0}].dtype) == ({shape:?}, {dtype})", got(output))]
+                vec![
+                    format!("assert torch.is_tensor(got[{}]), \"{name} is no tensor\"", got(output)),
+                    format!("assert (list(got[{0}].shape), got[{0}].dtype) == ({shape:?}, {dtype})", got(output)),
+                ]
             }
             (Kind::Unwritten, Some((name, output)), None) => {
                 let sign = if case.tensors[name].dtype.is_float() { "isnan()" } else { "eq(-1)" };
