@@ -31,7 +31,8 @@ impl Script<'_> {
     pub(super) fn preparation(&self, arguments: &str) -> Vec<String> {
         // With TF32, which is on by default there, cuDNN rounds otherwise and picks other kernels.
         let may_convolve = !self.target.is_built_in() || self.callable.code.to_string().contains("conv");
-        let is_exact = may_convolve && self.saved.case.dtype == DType::F32 && self.saved.environment.driver.is_some();
+        let is_f32 = self.saved.case.dtype == DType::F32 && !self.target.manifest.precision(DType::F32).tf32;
+        let is_exact = may_convolve && is_f32 && self.saved.environment.driver.is_some();
         let exact = is_exact.then(|| "torch.backends.cudnn.allow_tf32 = False".into());
         exact.into_iter().chain(self.bait(arguments)).collect()
     }
