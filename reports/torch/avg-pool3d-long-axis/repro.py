@@ -38,4 +38,5 @@ x = torch.tensor(
 
 got = run(x)
 torch.cuda.synchronize()
+assert torch.is_tensor(got[0]), "y is no tensor"
 assert (list(got[0].shape), got[0].dtype) == ([1, 1, 1, 1, 4294967299], torch.float32)

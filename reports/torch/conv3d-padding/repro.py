@@ -90,4 +90,5 @@ bias = make(
 torch.backends.cudnn.allow_tf32 = False
 got = run(x, weight, bias)
 torch.cuda.synchronize()
+assert torch.is_tensor(got[0]), "y is no tensor"
 assert (list(got[0].shape), got[0].dtype) == ([1, 1, 4294968257, 1, 1], torch.float32)

@@ -24,7 +24,13 @@ def make(shape, strides, offset, dtype, value, patches=()):
 
 
 def run(x, target, frames=6, batch=15958273, labels=3):
-    y = F.ctc_loss(x.log_softmax(2), target, [frames] * batch, [labels] * batch, reduction='none')
+    y = F.ctc_loss(
+        x.log_softmax(2),
+        target,
+        torch.full([batch], frames),
+        torch.full([batch], labels),
+        reduction='none',
+    )
     return [y]
 
 

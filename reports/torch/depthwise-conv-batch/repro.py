@@ -17,5 +17,6 @@ weight = torch.full([2, 1, 1], 1.0, dtype=torch.float32, device="cuda").requires
 bias = torch.full([2], 1.0, dtype=torch.float32, device="cuda").requires_grad_()
 grad_y = torch.full([129659374, 2, 1], 1.0, dtype=torch.float32, device="cuda")
 
+torch.backends.cudnn.allow_tf32 = False
 run(x, weight, bias, grad_y)
 torch.cuda.synchronize()
