@@ -62,7 +62,7 @@ impl Space {
         Ok(space)
     }
 
-    /// A part of this space of the target's. Fails if no small case is left in it.
+    /// What `narrow` leaves of this space, which must be `target`'s. Fails if no small case is left in it.
     pub fn narrowed(&self, target: &Target, narrow: impl FnOnce(&mut Manifest)) -> Result<Self> {
         let mut manifest = Manifest::new(&target.spec)?;
         manifest.op.schema.vars.clone_from(&self.schema().vars);
