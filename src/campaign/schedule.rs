@@ -17,9 +17,6 @@ const MAX_BATCH: u64 = 1 << 14;
 const BATCH_TIME: Duration = Duration::from_millis(200);
 /// How many turns a target gets to have a case past 2^31 elements run.
 const HUGE_TRIES: u32 = 4;
-/// How much more of the large lane a target gets once a huge case of it has failed or been refused. Code that
-/// counts in 32 bits at one place does so at others.
-const SUSPECT: f64 = 2.0;
 /// In the large lane a case counts as the geometric mean of its time and this. One timeout would otherwise use up
 /// a target's share, and a target with quick cases would get far more than it has boundaries.
 const USUAL_LARGE: Duration = Duration::from_millis(200);
@@ -40,7 +37,7 @@ impl Lane {
     fn shares(self) -> [f64; 5] {
         match self {
             Self::All => [0.12, 0.22, 0.2, 0.4, 0.06],
-            Self::Large => [0.0, 0.0, 0.0, 0.92, 0.08],
+            Self::Large => [0.0, 0.0, 0.0, 0.94, 0.06],
             Self::Small => [0.15, 0.35, 0.35, 0.0, 0.15],
         }
     }
@@ -128,7 +125,6 @@ struct Account {
     huge_tries: u32,
     /// Its claim to time, where jobs have lanes. `None` counts as 1.
     weight: Option<f64>,
-    is_suspect: bool,
 }
 
 impl Account {
@@ -137,8 +133,9 @@ impl Account {
         let (time, weight) = (self.total[lane as usize], self.weight.unwrap_or(1.0));
         match lane {
             Lane::All => time,
-            Lane::Large if self.is_suspect => time.div_f64(weight * SUSPECT),
-            Lane::Large | Lane::Small => time.div_f64(weight),
+            // The plainest op still needs a case at each boundary.
+            Lane::Large => time.div_f64(weight.sqrt()),
+            Lane::Small => time.div_f64(weight),
         }
     }
 
@@ -151,7 +148,7 @@ impl Account {
 pub struct Ticket {
     pub target: usize,
     pub index: u64,
-    lane: Lane,
+    pub lane: Lane,
     /// `None` when cases are counted, for they must then not depend on timing.
     pub scale: Option<Scale>,
     /// Its case is to run only if it passes 2^31 elements.
@@ -214,9 +211,7 @@ impl Schedule {
 
     /// One that was skipped may be followed by a few others.
     pub fn count_huge_case(&mut self, target: usize, verdict: &Verdict) {
-        let account = &mut self.accounts[target];
-        account.huge_tries *= u32::from(matches!(verdict, Verdict::Skip(_) | Verdict::Refused(_)));
-        account.is_suspect |= matches!(verdict, Verdict::Fail(_) | Verdict::Refused(_));
+        self.accounts[target].huge_tries *= u32::from(matches!(verdict, Verdict::Skip(_) | Verdict::Refused(_)));
     }
 
     fn lacking_a_huge_case(&self, lane: Lane) -> Option<usize> {
@@ -437,10 +432,10 @@ mod tests {
     }
 
     #[test]
-    fn a_target_whose_huge_case_was_refused_gets_twice_as_much_of_the_large_lane() {
+    fn four_times_the_weight_gets_twice_as_much_of_the_large_lane() {
         let mut schedule = Schedule::new(4, Shard::default(), None, Some(Duration::from_secs(100)));
         let passed = Verdict::Pass(Default::default()).into();
-        schedule.count_huge_case(2, &Verdict::Refused("too large".into()));
+        schedule.set_weights([1.0, 1.0, 4.0, 1.0]);
         while let Some(ticket) = schedule.next(Lane::Large) {
             schedule.charge(ticket, Duration::from_millis(125), &passed);
             schedule.finish(ticket);

@@ -245,7 +245,7 @@ impl Campaign<'_> {
     fn try_case(&self, oracle: &mut Oracle, ticket: Ticket, series: &Series, space: &Space) -> Result<()> {
         let (start, target, backend) = (Instant::now(), &self.targets[ticket.target], oracle.backend);
         if let Some(parent) = series.parent(ticket.index).filter(|_| ticket.scale == Some(Scale::Huge)) {
-            lock(&self.state).kernel_seeds[ticket.target].count_try(parent);
+            lock(&self.state).kernel_seeds[ticket.target].give_up(parent);
         }
         let Some(case) = self.choose(ticket, series, space)? else { return Ok(()) };
         let (tags, faults) = (Tags::of(target, &case), lock(&self.state).faults[ticket.target]);

@@ -165,8 +165,13 @@ impl<'a> Given<'a> {
             .min_by_key(|(extent, _)| extent.bare_slot().is_none())
         {
             let var = open(extent, fixed).ilog2() as usize;
-            let quantity =
-                Quantity { formula: extent.clone(), subject: Subject::Derived, tensor: None, vars: 1 << var };
+            let quantity = Quantity {
+                formula: extent.clone(),
+                subject: Subject::Derived,
+                tensor: None,
+                vars: 1 << var,
+                is_short_axis: false,
+            };
             let solved = || Walk::from(space, dtype, vars.clone()).solve(&quantity, var, n.into());
             vars[var] = if extent.bare_slot() == Some(var) { n as i64 } else { solved().unwrap_or(vars[var]) };
             fixed |= 1 << var;

@@ -4,16 +4,13 @@ use std::collections::BTreeMap;
 
 use crate::model::case::Case;
 
-/// How many huge cases grow from one seed. Some kernels cannot be reached at that size, and would take turn after turn.
-const TRIES: u32 = 2;
-
-/// One target's, each with the number of cases that have grown from it.
+/// One target's.
 #[derive(Clone, Default)]
-pub(super) struct KernelSeeds(BTreeMap<String, (Case, u32)>);
+pub(super) struct KernelSeeds(BTreeMap<String, Case>);
 
 impl KernelSeeds {
     pub fn add(&mut self, kernels: Vec<String>, case: &Case) {
-        self.0.extend(kernels.into_iter().map(|kernel| (kernel, (case.clone(), 0))));
+        self.0.extend(kernels.into_iter().map(|kernel| (kernel, case.clone())));
     }
 
     pub fn remove(&mut self, kernel: &str) {
@@ -21,19 +18,17 @@ impl KernelSeeds {
     }
 
     pub fn cases(&self) -> Vec<Case> {
-        self.0.values().map(|(case, _)| case.clone()).collect()
+        self.0.values().cloned().collect()
     }
 
-    pub fn count_try(&mut self, parent: &Case) {
-        self.0.retain(|_, (case, tries)| {
-            *tries += u32::from(case == parent);
-            *tries < TRIES
-        });
+    /// Each seed gets one try. Some kernels cannot be reached at that size, and would take turn after turn.
+    pub fn give_up(&mut self, parent: &Case) {
+        self.0.retain(|_, case| case != parent);
     }
 }
 
 #[test]
-fn a_seed_is_given_up_after_two_tries_and_the_others_stay() {
+fn a_seed_is_given_up_for_all_of_its_kernels_and_the_others_stay() {
     use crate::search::generate::{Limits, Series};
 
     let space =
@@ -42,8 +37,7 @@ fn a_seed_is_given_up_after_two_tries_and_the_others_stay() {
     let ([stuck, other], mut seeds) = ([0, 1].map(|index| series.case(&space, index).unwrap()), KernelSeeds::default());
     seeds.add(vec!["forward".into(), "backward".into()], &stuck);
     seeds.add(vec!["other".into()], &other);
-    seeds.count_try(&stuck);
     assert_eq!(seeds.cases().len(), 3);
-    seeds.count_try(&stuck);
+    seeds.give_up(&stuck);
     assert_eq!(seeds.cases(), [other]);
 }

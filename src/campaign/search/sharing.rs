@@ -17,7 +17,7 @@ const SMALL_MEMORY: u64 = 1 << 30;
 /// The GPU faults that one triage may cost while other targets wait.
 const FEW_FAULTS: u32 = 3;
 /// The part of `--time` that the large lane may spend on shrinking while other targets wait.
-const LARGE_TRIAGE: f64 = 0.04;
+const LARGE_TRIAGE: f64 = 0.02;
 
 fn is_shared(targets: &[Arc<Target>], settings: &Settings, oracle: &Oracle) -> bool {
     let is_host_bound = targets.iter().all(|target| target.profile().is_host_bound);

@@ -11,7 +11,8 @@ const MAX_GRIDS: usize = 12;
 /// An axis's extent in each probe that launched its kernel, by the probe's position.
 type Extents = BTreeMap<usize, u64>;
 
-pub(super) fn fit(space: &Space, probes: &[Probe]) -> Vec<String> {
+/// All that were found, and those of them that are a y or z axis.
+pub(super) fn fit(space: &Space, probes: &[Probe]) -> (Vec<String>, Vec<String>) {
     let mut axes: BTreeMap<(&str, usize), Extents> = BTreeMap::new();
     for (probe, (_, survey)) in probes.iter().enumerate() {
         for (kernel, grid) in &survey.grids {
@@ -27,9 +28,12 @@ pub(super) fn fit(space: &Space, probes: &[Probe]) -> Vec<String> {
         let cap = extents.values().copied().max();
         [None, cap].into_iter().find_map(|cap| products.iter().find_map(|product| formula(product, extents, cap)))
     };
+    let found = axes.iter().filter_map(|((_, axis), extents)| Some((*axis == 0, formula(extents)?)));
     // A bare size is aimed at already.
-    let found = axes.values().filter_map(formula).filter(|text| !space.schema().scope.names.contains(text));
-    BTreeSet::from_iter(found).into_iter().take(MAX_GRIDS).collect()
+    let found = BTreeSet::from_iter(found.filter(|(_, text)| !space.schema().scope.names.contains(text)));
+    let short = found.iter().filter(|(is_x, _)| !is_x).take(MAX_GRIDS).map(|(_, text)| text.clone()).collect();
+    let mut seen = BTreeSet::new();
+    (found.into_iter().map(|(_, text)| text).filter(|text| seen.insert(text.clone())).take(MAX_GRIDS).collect(), short)
 }
 
 /// Each with its value in every probe. Those with the fewest factors come first.

@@ -90,7 +90,8 @@ impl Surveyor<'_, '_> {
                 }
             }
         }
-        Ok(Observed { workspaces, grids: grids::fit(self.space, &self.probes) })
+        let (grids, short_axes) = grids::fit(self.space, &self.probes);
+        Ok(Observed { workspaces, grids, short_axes })
     }
 
     fn workspaces(&mut self) -> Result<Vec<(Vec<String>, Option<DType>)>> {

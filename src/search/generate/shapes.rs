@@ -22,10 +22,6 @@ pub(super) fn choose(space: &Space, dtype: DType, scale: Scale, max_memory: u64,
         walk.lean = true;
         widen_block(space, &mut walk, draw);
     } else if scale != Scale::Tiny && !space.quantities.is_empty() {
-        if is_slow_and_huge(space, scale) && draw.one_in(4) {
-            // A second size may have to be large before the first can be.
-            Edge::choose(space, Scale::Medium, draw).reach(space, &mut walk, draw);
-        }
         let edge = Edge::choose(space, scale, draw);
         if !edge.reach(space, &mut walk, draw) {
             // The small values multiplied some other buffer past the limits, so do without them.
@@ -33,6 +29,13 @@ pub(super) fn choose(space: &Space, dtype: DType, scale: Scale, max_memory: u64,
             plain.lean = scale == Scale::Huge;
             if edge.reach(space, &mut plain, draw) {
                 walk = plain;
+            } else if is_slow_and_huge(space, scale) && !dims.is_empty() {
+                // A second size may have to be large before the first can be.
+                let mut helped = start();
+                helped.move_to(draw.pick(&dims), 1 << (16 + draw.up_to(4)));
+                if edge.reach(space, &mut helped, draw) {
+                    walk = helped;
+                }
             }
         }
         if scale == Scale::Small && draw.one_in(3) {
@@ -197,9 +200,11 @@ impl<'a> Edge<'a> {
         let present = |(_, subject): &(u64, Subject)| space.quantities.iter().any(|q| q.subject == *subject);
         let subject = draw.weighted(&weights.into_iter().filter(present).collect::<Vec<_>>());
         // Two of a grid's axes end at 65,535, and a medium case may have no room for that many blocks.
-        let is_short_axis = subject == Subject::Grid && is_slow_and_huge(space, scale) && !draw.one_in(4);
+        let has_short_axis = is_slow_and_huge(space, scale) && space.quantities.iter().any(|q| q.is_short_axis);
+        let is_short_axis = subject == Subject::Grid && has_short_axis && !draw.one_in(4);
         let boundary = if is_short_axis { 1 << 16 } else { boundary(space, scale, draw) };
-        let of_subject = || space.quantities.iter().filter(|quantity| quantity.subject == subject);
+        let of_subject =
+            || space.quantities.iter().filter(|q| q.subject == subject && (q.is_short_axis || !is_short_axis));
         let roomy = |q: &&Quantity| q.var_list().iter().any(|&var| space.schema().vars[var].max as u64 >= boundary);
         let mut choices: Vec<&Quantity> = of_subject().filter(roomy).collect();
         if choices.is_empty() {

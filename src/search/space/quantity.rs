@@ -38,6 +38,8 @@ pub struct Quantity {
     pub tensor: Option<usize>,
     /// The variables that it depends on, as a bit set.
     pub vars: u64,
+    /// It was seen as a grid's y or z axis.
+    pub is_short_axis: bool,
 }
 
 impl Quantity {
@@ -73,7 +75,7 @@ pub(super) fn all(manifest: &Manifest) -> Result<Vec<Quantity>> {
         texts.extend(dims[i + 1..].iter().map(|second| (Subject::Product, None, format!("{first} * {second}"))));
     }
     let grids = manifest.launches.iter().flat_map(|launch| &launch.grid);
-    let grids = grids.map(ToString::to_string).chain(manifest.observed_grids.iter().cloned());
+    let grids = grids.map(ToString::to_string).chain(manifest.observed.grids.iter().cloned());
     texts.extend(grids.map(|axis| (Subject::Grid, None, axis)));
 
     texts.sort_by_key(|(subject, ..)| *subject);
@@ -83,7 +85,8 @@ pub(super) fn all(manifest: &Manifest) -> Result<Vec<Quantity>> {
         let vars = schema.depends_on(&formula);
         let same = |known: &Quantity| known.subject == subject && known.formula.to_string() == text;
         if vars != 0 && (subject != Subject::Grid || !quantities.iter().any(same)) {
-            quantities.push(Quantity { formula, subject, tensor, vars });
+            let is_short_axis = subject == Subject::Grid && manifest.observed.short_axes.contains(&text);
+            quantities.push(Quantity { formula, subject, tensor, vars, is_short_axis });
         }
     }
     Ok(quantities)
@@ -92,7 +95,13 @@ pub(super) fn all(manifest: &Manifest) -> Result<Vec<Quantity>> {
 pub(super) fn blocks(manifest: &Manifest) -> Vec<Quantity> {
     let quantity = |formula: &Formula| {
         let vars = manifest.op.schema.depends_on(formula);
-        (vars != 0).then(|| Quantity { formula: formula.clone(), subject: Subject::Grid, tensor: None, vars })
+        (vars != 0).then(|| Quantity {
+            formula: formula.clone(),
+            subject: Subject::Grid,
+            tensor: None,
+            vars,
+            is_short_axis: false,
+        })
     };
     manifest.launches.iter().flat_map(|launch| &launch.block).filter_map(quantity).collect()
 }

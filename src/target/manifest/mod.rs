@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::Observed;
 use super::launcher::Launcher;
 use super::{TargetSpec, kernels, signature};
 use crate::model::error::{Result, Source};
@@ -63,7 +64,7 @@ pub struct Manifest {
     /// The scratch buffers that the target was seen to allocate for itself, as positions among the tensors.
     pub workspaces: Range<usize>,
     /// The grid axes that it was seen to launch.
-    pub observed_grids: Vec<String>,
+    pub observed: Observed,
     /// The `.cu` or `.ptx`, relative to the manifest.
     pub code: Option<Name>,
     /// A Python target has this, and no code or launches.
@@ -165,7 +166,7 @@ impl Manifest {
             cast_limits: Vec::new(),
             passed: Vec::new(),
             workspaces: first_workspace..schema.tensors.len(),
-            observed_grids: spec.observed.grids.clone(),
+            observed: spec.observed.clone(),
             init: vec![Init::Poison; schema.tensors.len()],
             promise: Promise::default(),
             accumulators: accumulators(spec, &source)?,

@@ -43,6 +43,8 @@ pub struct Observed {
     pub workspaces: Vec<(Vec<String>, Option<DType>)>,
     /// The extents of grid axes.
     pub grids: Vec<String>,
+    /// Those of them that were a y or z axis, which ends at 65,535.
+    pub short_axes: Vec<String>,
 }
 
 impl Observed {

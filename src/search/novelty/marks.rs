@@ -1,0 +1,170 @@
+//! What sets a large case apart from others: the boundaries that it crosses, and what chooses its kernels.
+
+use std::hash::{BuildHasher, Hash};
+
+use rustc_hash::FxBuildHasher;
+
+use crate::model::case::Case;
+use crate::model::op::{Schema, Sizes};
+use crate::model::tensor::Layout;
+use crate::search::generate::Scale;
+use crate::search::space::{Space, Subject};
+
+/// A hash, and how much it is worth to have a case with it.
+pub type Mark = (u64, f64);
+
+// The worth of each sort of crossing. A long dim or slice takes its whole tensor past the boundary too.
+const DIM: f64 = 3.0;
+const SLICE: f64 = 2.0;
+const LAST_SLICE: f64 = 1.0;
+const SHORT_AXIS: f64 = 1.0;
+const STRIDE: f64 = 1.0;
+const TENSOR: f64 = 0.7;
+const SLICE_COUNT: f64 = 0.5;
+const DERIVED: f64 = 0.3;
+const PARAMETER: f64 = 0.2;
+const NEARLY_LARGE: f64 = 0.15;
+const LONG_AXIS: f64 = 0.1;
+/// What is left of those at the higher boundary, and just short of the lower one.
+const HIGHER: f64 = 0.7;
+const JUST_SHORT: f64 = 0.3;
+/// The worth of whether a variable is at its least, where a dtype, a layout or a switch has 1.
+const AT_LEAST: f64 = 0.5;
+/// What is left of a mark's worth when it is paired with which tensors are large.
+const PAIRED: f64 = 0.3;
+/// A counter that steps past the end overflows this far before its limit.
+const LAST_STEP: i128 = 1 << 12;
+
+pub struct Marks {
+    /// Each size or offset with a boundary that it has passed.
+    pub crossings: Vec<Mark>,
+    /// The type, the switches and the layouts, all of which choose the kernel. None unless a tensor is large.
+    pub manner: Vec<Mark>,
+    /// Which tensors are large, and which empty. Code often checks one of them and not another.
+    large: u64,
+    /// Its kernels may not even run.
+    pub has_empty: bool,
+    pub bytes: u64,
+    /// Its time, roughly, as a multiple of the least.
+    pub cost: f64,
+}
+
+pub fn hash(of: impl Hash) -> u64 {
+    FxBuildHasher.hash_one(of)
+}
+
+struct Crossings {
+    boundaries: [i128; 2],
+    found: Vec<Mark>,
+}
+
+impl Crossings {
+    /// Adds each boundary that an index as high as `last` has reached.
+    fn add(&mut self, of: impl Hash, last: i128, worth: f64) {
+        let reached = self.boundaries.into_iter().zip([1.0, HIGHER]).filter(|(boundary, _)| last >= *boundary);
+        self.found.extend(reached.map(|(boundary, share)| (hash((&of, boundary)), worth * share)));
+    }
+
+    fn add_quantities(&mut self, space: &Space, sizes: &Sizes) {
+        for (index, quantity) in space.quantities.iter().enumerate() {
+            let value = quantity.value(sizes).unwrap_or(0);
+            let worth = match quantity.subject {
+                Subject::Elements | Subject::Product | Subject::Bytes => continue,
+                Subject::Var if space.schema().vars[quantity.vars.trailing_zeros() as usize].is_dim => DIM,
+                Subject::Var => PARAMETER,
+                Subject::Grid if quantity.is_short_axis => SHORT_AXIS,
+                Subject::Grid => LONG_AXIS,
+                Subject::Span | Subject::Range | Subject::Derived => DERIVED,
+            };
+            self.add(index, value - 1, worth);
+            if quantity.is_short_axis && value >= 1 << 16 {
+                self.found.push((hash(index), worth));
+            } else if quantity.subject == Subject::Var && ((1 << 31) - LAST_STEP..1 << 31).contains(&value) {
+                self.found.push((hash(index), worth * JUST_SHORT));
+            }
+        }
+    }
+
+    /// Returns the number of its elements.
+    fn add_tensor(&mut self, index: usize, shape: &[u64]) -> i128 {
+        let product = |axes: &[u64]| i128::from(axes.iter().fold(1, |all: u64, &n| all.saturating_mul(n)));
+        let numel = product(shape);
+        self.add(("all", index), numel - 1, TENSOR);
+        // Code for 32-bit offsets is often chosen up to the boundary, and may count in bytes.
+        if (self.boundaries[0] / 2 + 1..=self.boundaries[0]).contains(&numel) {
+            self.found.push((hash(("near", index)), NEARLY_LARGE));
+        }
+        // Slices of one element say nothing of how a kernel steps from slice to slice.
+        for axis in (1..shape.len()).filter(|&axis| product(&shape[axis..]) > 1) {
+            let [count, length] = [&shape[..axis], &shape[axis..]].map(product);
+            self.add(("count", index, axis), count - 1, SLICE_COUNT);
+            self.add(("length", index, axis), length - 1, SLICE);
+            self.add(("last", index, axis), numel - length, LAST_SLICE);
+        }
+        numel
+    }
+
+    /// Returns whether any stride reaches a boundary.
+    fn add_strides(&mut self, case: &Case) -> bool {
+        let before = self.found.len();
+        for (name, tensor) in &case.tensors {
+            for (axis, (&n, &stride)) in tensor.layout.shape.iter().zip(&tensor.layout.strides).enumerate() {
+                self.add((name, axis), (i128::from(n) - 1) * i128::from(stride), STRIDE);
+            }
+        }
+        self.found.len() > before
+    }
+}
+
+fn sort_of(layout: &Layout) -> impl Hash {
+    let (style, innermost) = (layout.style(), layout.nesting().pop().filter(|_| !layout.is_row_major()));
+    (style.is_sliced(), style.is_broadcast(), innermost)
+}
+
+fn manner(schema: &Schema, case: &Case, sizes: &Sizes) -> impl Iterator<Item = Mark> {
+    let vars = schema.vars.iter().zip(&sizes.0).map(|(var, &value)| match var.is_switch() {
+        true => (hash((&var.name, value)), 1.0),
+        false => (hash((&var.name, value > var.min.max(var.is_dim.into()).into())), AT_LEAST),
+    });
+    let layouts = case.tensors.iter().map(|(name, tensor)| hash((name, sort_of(&tensor.layout))));
+    vars.chain(layouts.chain([hash(case.dtype)]).map(|own| (own, 1.0)))
+}
+
+impl Marks {
+    pub fn of(space: &Space, scale: Option<Scale>, case: &Case, sizes: &Sizes) -> Self {
+        let (boundaries, unit) = match scale {
+            Some(Scale::Huge | Scale::Far) => ([1 << 31, 1 << 32], 2f64.powi(31)),
+            _ => ([1 << 16, 1 << 24], 2f64.powi(22)),
+        };
+        let (schema, mut crossings) = (space.schema(), Crossings { boundaries, found: Vec::new() });
+        crossings.add_quantities(space, sizes);
+        // No offset into a broadcast tensor is large, however many elements it seems to have.
+        let stored = schema.tensors.iter().map(|decl| match case.tensors.get(&decl.name) {
+            Some(tensor) => tensor.layout.stored_extents().collect(),
+            None => sizes.shape(decl),
+        });
+        let numels = Vec::from_iter(stored.enumerate().map(|(index, shape)| crossings.add_tensor(index, &shape)));
+        let has_large = scale == Some(Scale::Far) && crossings.add_strides(case)
+            || numels.iter().any(|&numel| numel > boundaries[0] / 2);
+        let manner = manner(schema, case, sizes).filter(|_| has_large);
+        let large = Vec::from_iter(numels.iter().map(|&numel| (numel > boundaries[0], numel == 0)));
+        let (bytes, work) = (schema.bytes(sizes), schema.work(sizes).unwrap_or(0));
+        Self {
+            crossings: crossings.found,
+            manner: manner.map(|(own, worth)| (hash((own, boundaries)), worth)).collect(),
+            large: hash((large, scale.map(|scale| scale as u8))),
+            has_empty: numels.contains(&0),
+            bytes,
+            cost: 1.0 + (bytes as f64 / 6.0 + work as f64 / 8.0) / unit,
+        }
+    }
+
+    /// Each of these marks with which tensors are large.
+    pub fn paired(&self, marks: &[Mark]) -> impl Iterator<Item = Mark> {
+        marks.iter().map(|(own, worth)| (hash((own, self.large)), worth * PAIRED))
+    }
+
+    pub fn has_crossed(&self, crossing: &u64) -> bool {
+        self.crossings.iter().any(|(own, _)| own == crossing)
+    }
+}

@@ -1,0 +1,181 @@
+//! Which of many large cases to run, where there is time for only a few: the one that crosses boundaries which
+//! the target has yet to be taken across, and costs little.
+
+mod marks;
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::generate::Scale;
+use super::space::Space;
+use crate::model::case::Case;
+use crate::model::verdict::{Kind, Verdict};
+use marks::{Mark, Marks, hash};
+
+/// What is left of a mark's worth each time that a case has it.
+const DECAY: f64 = 0.15;
+/// The worth of a case's crossings is divided by this power of their sum. Many at once check more, and at 0 the
+/// first defect among them would hide the others.
+const BREADTH: f64 = 0.6;
+/// A case's worth is divided by this power of its cost.
+const THRIFT: f64 = 0.45;
+/// What is left of the worth of a case that is likely to meet an obstacle, for each case that has met it.
+const SHUNNED: f64 = 0.3;
+/// What is left of the worth of a case with an empty tensor.
+const EMPTY: f64 = 0.1;
+/// A case of this size that is skipped has not fitted. A smaller one says nothing of how much does.
+const MUCH_MEMORY: u64 = 8 << 30;
+
+/// What a target's large cases have been like so far.
+#[derive(Default)]
+pub struct Novelty {
+    counts: FxHashMap<u64, i32>,
+    obstacles: Vec<Obstacle>,
+    /// The bytes of the smallest case that did not fit.
+    too_many_bytes: Option<u64>,
+}
+
+/// What has kept cases from passing: a stated limit, a defect or a timeout.
+struct Obstacle {
+    cause: u64,
+    /// The crossings that all of those cases have had.
+    suspects: Vec<u64>,
+    cases: u32,
+}
+
+impl Obstacle {
+    /// How likely a case is to get past it.
+    fn hope(&self, marks: &Marks) -> f64 {
+        let shared = self.suspects.iter().filter(|own| marks.has_crossed(own)).count();
+        SHUNNED.powf(f64::from(self.cases) * (shared as f64 / self.suspects.len() as f64).powi(2))
+    }
+}
+
+impl Novelty {
+    /// The first of those that are worth most.
+    pub fn choose(&self, space: &Space, scale: Option<Scale>, cases: Vec<Case>) -> Option<Case> {
+        let worth = |case: &Case| {
+            let marks = space.manifest.admit(case).map(|sizes| Marks::of(space, scale, case, &sizes));
+            marks.map_or(0.0, |marks| self.worth(&marks))
+        };
+        let worths: Vec<f64> = cases.par_iter().map(worth).collect();
+        worths.into_iter().zip(cases).min_by(|(a, _), (b, _)| b.total_cmp(a)).map(|(_, case)| case)
+    }
+
+    fn worth(&self, marks: &Marks) -> f64 {
+        if marks.crossings.is_empty() {
+            return 0.0;
+        }
+        let left = |(mark, worth): Mark| worth * DECAY.powi(self.counts.get(&mark).copied().unwrap_or(0));
+        let [crossings, manner] = [(&marks.crossings, BREADTH), (&marks.manner, 1.0)].map(|(own, power)| {
+            let whole: f64 = own.iter().map(|(_, worth)| worth).sum();
+            own.iter().copied().chain(marks.paired(own)).map(left).sum::<f64>() / whole.max(1.0).powf(power)
+        });
+        let may_not_fit = self.too_many_bytes.is_some_and(|bytes| marks.bytes >= bytes / 8 * 7);
+        let doubts = [may_not_fit.then_some(SHUNNED), marks.has_empty.then_some(EMPTY)].into_iter().flatten();
+        let hope: f64 = self.obstacles.iter().map(|obstacle| obstacle.hope(marks)).chain(doubts).product();
+        (crossings + manner) * hope / marks.cost.powf(THRIFT)
+    }
+
+    /// A case that did not pass has checked none of its crossings, and one just like it would not either.
+    pub fn add(&mut self, space: &Space, scale: Option<Scale>, case: &Case, verdict: &Verdict) {
+        let Ok(sizes) = space.manifest.admit(case) else { return };
+        let marks = Marks::of(space, scale, case, &sizes);
+        let cause = match verdict {
+            Verdict::Pass(_) => None,
+            // A backward pass that raises hides nothing of the forward pass, and costs no fault.
+            Verdict::Fail(failure) if failure.kind == Kind::Exception && failure.is_backward() => None,
+            Verdict::Fail(it) => Some(hash((it.kind, &it.kernel, &it.signature, it.is_backward()))),
+            Verdict::Skip(_) if marks.bytes > MUCH_MEMORY => {
+                self.too_many_bytes = self.too_many_bytes.into_iter().chain([marks.bytes]).min();
+                return;
+            }
+            Verdict::Skip(why) | Verdict::Refused(why) | Verdict::Inconclusive(why) => Some(hash(why)),
+        };
+        let checked = marks.crossings.iter().chain(&marks.manner).copied().chain(marks.paired(&marks.manner));
+        let tried = checked.filter(|_| cause.is_none() && !marks.has_empty).chain(marks.paired(&marks.crossings));
+        tried.for_each(|(mark, _)| *self.counts.entry(mark).or_default() += 1);
+        if let Some(cause) = cause.filter(|_| !marks.crossings.is_empty()) {
+            self.add_obstacle(cause, &marks);
+        }
+    }
+
+    fn add_obstacle(&mut self, cause: u64, marks: &Marks) {
+        let is_same =
+            |known: &&mut Obstacle| known.cause == cause && known.suspects.iter().any(|it| marks.has_crossed(it));
+        if let Some(known) = self.obstacles.iter_mut().find(is_same) {
+            known.suspects.retain(|own| marks.has_crossed(own));
+            known.cases += 1;
+        } else {
+            let suspects = marks.crossings.iter().map(|(own, _)| *own).collect();
+            self.obstacles.push(Obstacle { cause, suspects, cases: 1 });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::model::verdict::Failure;
+    use crate::search::generate::{Limits, Series};
+
+    /// Twelve huge cases, each chosen from `among`.
+    fn search(seed: u64, among: u64, verdict: fn(&Case) -> Verdict) -> Vec<Case> {
+        let space = &Space::of(&crate::target::built_in(|name| name == "torch/cat").unwrap()[0]).unwrap();
+        let limits = Limits { max_memory: 40 << 30, scale: Some(Scale::Huge) };
+        let (series, mut novelty) = (Series { seed, limits, parents: Default::default() }, Novelty::default());
+        let run = |index| {
+            let candidates = (0..among).map(|nth| series.alternative(space, index, nth).unwrap()).collect();
+            let case = novelty.choose(space, limits.scale, candidates).unwrap();
+            novelty.add(space, limits.scale, &case, &verdict(&case));
+            case
+        };
+        (0..12).map(run).collect()
+    }
+
+    #[test]
+    fn chosen_cases_take_more_dims_past_2_31_than_random_ones() {
+        let crossed = |among| -> usize {
+            let long = |case: Case| case.dims.into_iter().filter(|(_, n)| *n >= 1 << 31).map(|(name, _)| name);
+            let of = |seed| search(seed, among, |_| Verdict::Pass(Default::default())).into_iter().flat_map(long);
+            (0..8).map(|seed| BTreeSet::from_iter(of(seed)).len()).sum()
+        };
+        let (random, chosen) = (crossed(1), crossed(64));
+        assert!(4 * chosen > 5 * random, "{random} {chosen}");
+    }
+
+    #[test]
+    fn a_stated_limit_is_learnt_from_a_few_refusals() {
+        let is_refused = |case: &Case| case.tensors["y"].layout.numel() > 1 << 31;
+        let verdict = |case: &Case| match case.tensors["y"].layout.numel() > 1 << 31 {
+            true => Verdict::Refused("too large".into()),
+            false => Verdict::Pass(Default::default()),
+        };
+        let late = |verdict| (0..8).flat_map(|seed| search(seed, 64, verdict).split_off(6)).filter(is_refused).count();
+        let (told, untold) = (late(verdict), late(|_| Verdict::Pass(Default::default())));
+        assert!(2 * told < untold, "{told} {untold}");
+    }
+
+    #[test]
+    fn an_exception_in_the_backward_pass_does_not_steer_the_search() {
+        let raised = |_: &Case| Failure::new(Kind::Exception, "").of("grad_x").into();
+        assert_eq!(search(1, 64, raised), search(1, 64, |_| Verdict::Pass(Default::default())));
+        assert_ne!(search(1, 64, raised), search(1, 64, |_| Failure::new(Kind::Exception, "").of("y").into()));
+    }
+
+    #[test]
+    fn a_failure_is_seldom_repeated() {
+        fn verdict(case: &Case) -> Verdict {
+            match case.tensors["x"].layout.numel() > 1 << 31 {
+                true => Failure::new(Kind::OutOfBounds, "").into(),
+                false => Verdict::Pass(Default::default()),
+            }
+        }
+        let failing = |cases: Vec<Case>| cases.iter().filter(|case| verdict(case).failure().is_some()).count();
+        let count = |verdict| (0..8).map(|seed| failing(search(seed, 64, verdict))).sum::<usize>();
+        let (told, untold) = (count(verdict), count(|_| Verdict::Pass(Default::default())));
+        assert!(told >= 8 && told < untold, "{told} {untold}");
+    }
+}
