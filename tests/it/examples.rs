@@ -106,7 +106,7 @@ fn a_script_poisons_the_memory_that_its_defect_reads() {
     let script = |case: &str| project.run(&format!("export reports/{case}.json --to py")).exits(0);
     script("cudnn-attention-strides/offset").says("k.data.as_strided([1], [1], 0).fill_(torch.nan)");
     // The output, its gradient, and room for indices.
-    script("unconfirmed/cummin-rows").says(&format!("torch.full([{}], 255", 65537u64 * 65550 * 12 + 1024));
+    script("cummin-rows/case").says(&format!("torch.full([{}], 255", 65537u64 * 65550 * 12 + 1024));
     assert!(!script("nll-loss2d-classes/case").out.contains("255"));
 }
 

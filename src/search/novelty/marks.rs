@@ -168,3 +168,43 @@ impl Marks {
         self.crossings.iter().any(|(own, _)| own == crossing)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::search::given::build_case;
+    use crate::target::{Observed, Target, TargetSpec, built_in};
+
+    /// Of a `flip` with one kernel on a grid's x axis and one on its y axis.
+    fn marks(scale: Scale, [outer, length]: [u64; 2], x_strides: Option<[u64; 3]>) -> Marks {
+        let [x, y] = ["ceil_div(outer, 8)", "ceil_div(length, 8)"].map(String::from);
+        let observed = Observed { grids: vec![x, y.clone()], short_axes: vec![y], ..Observed::default() };
+        let spec = TargetSpec { observed, ..built_in(|name| name == "torch/flip").unwrap()[0].spec.clone() };
+        let space = &Space::of(&Target::new(spec, None).unwrap()).unwrap();
+        let sizes = [("outer", outer), ("length", length), ("inner", 1)].map(|(dim, n)| (dim.into(), n.to_string()));
+        let mut case = build_case(space, &sizes, &[], 0).unwrap();
+        x_strides.inspect(|strides| case.tensors["x"].layout.strides = strides.iter().copied().collect());
+        Marks::of(space, Some(scale), &case, &space.manifest.admit(&case).ok().unwrap())
+    }
+
+    #[test]
+    fn only_a_short_axis_of_a_grid_has_a_boundary_at_65536() {
+        assert!(marks(Scale::Huge, [1 << 20, 1], None).crossings.is_empty());
+        let short = marks(Scale::Huge, [1, 1 << 20], None);
+        assert_eq!((short.crossings.len(), short.manner.len()), (1, 0));
+    }
+
+    #[test]
+    fn a_broadcast_tensor_crosses_no_boundary() {
+        let has_x =
+            |strides| marks(Scale::Huge, [1 << 16, 40_000], strides).has_crossed(&hash((("all", 0usize), 1i128 << 31)));
+        assert!(has_x(None) && !has_x(Some([0, 1, 1])));
+    }
+
+    #[test]
+    fn each_long_stride_of_a_small_tensor_is_a_crossing_of_its_own() {
+        let [outer, inner] = [[1 << 31, 1, 1], [1, 1 << 31, 1]].map(|strides| marks(Scale::Far, [2, 2], Some(strides)));
+        assert!(outer.crossings.iter().any(|(own, _)| !inner.has_crossed(own)) && !outer.manner.is_empty());
+        assert!(marks(Scale::Far, [2, 2], None).crossings.is_empty());
+    }
+}

@@ -159,6 +159,20 @@ mod tests {
     }
 
     #[test]
+    fn a_size_that_ran_out_of_memory_is_avoided() {
+        fn is_heavy(case: &Case) -> bool {
+            case.tensors.values().map(|it| it.layout.span() * it.dtype.size()).sum::<u64>() > 20 << 30
+        }
+        let verdict = |case: &Case| match is_heavy(case) {
+            true => Verdict::Skip("out of memory".into()),
+            false => Verdict::Pass(Default::default()),
+        };
+        let late = |verdict| (0..8).flat_map(|seed| search(seed, 64, verdict).split_off(6)).filter(is_heavy).count();
+        let (told, untold) = (late(verdict), late(|_| Verdict::Pass(Default::default())));
+        assert!(2 * told < untold, "{told} {untold}");
+    }
+
+    #[test]
     fn an_exception_in_the_backward_pass_does_not_steer_the_search() {
         let raised = |_: &Case| Failure::new(Kind::Exception, "").of("grad_x").into();
         assert_eq!(search(1, 64, raised), search(1, 64, |_| Verdict::Pass(Default::default())));

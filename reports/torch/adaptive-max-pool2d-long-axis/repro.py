@@ -1,0 +1,47 @@
+# torch/adaptive_max_pool2d: `y`[0, 0, 0, 0] was never written
+# Found by warpfuzz (PyTorch 2.11.0+cu130, NVIDIA H100 80GB HBM3).
+
+import torch
+import torch.nn.functional as F
+
+
+def mix(z):
+    """SplitMix64, which gives each position its own random bits."""
+    for shift, factor in [(30, -4658895280553007687), (27, -7723592293110705685), (31, 1)]:
+        z = (z ^ (z >> shift & (1 << 64 - shift) - 1)) * factor
+    return z
+
+
+def make(shape, strides, offset, dtype, value, patches=()):
+    """A tensor that holds value(i) at position i of its storage, except where it is patched."""
+    span = 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides))
+    flat = torch.empty(offset + span, dtype=dtype, device="cuda")
+    for at in range(0, span, 2**26):
+        flat[offset + at :][: 2**26] = value(torch.arange(at, min(at + 2**26, span), device="cuda"))
+    for at, patch in patches:
+        flat[offset + at] = patch
+    return flat.as_strided(shape, strides, offset)
+
+
+def run(x, out_h=1, out_w=2147511652):
+    y = F.adaptive_max_pool2d(x, [out_h, out_w])
+    return [y]
+
+
+x = make(
+    [1, 1, 1, 262144],
+    [262144, 262144, 262144, 1],
+    0,
+    torch.float32,
+    lambda i: -9 + (
+        (
+            mix(i * -7046029254386353131 + 1951929791607886518) >> 11 & 2**53 - 1
+        ).double() * (9 / 2**53)
+    ).long(),
+).requires_grad_()
+
+# The caching allocator then hands out memory that holds NaN.
+torch.full([8591096208], 255, dtype=torch.uint8, device="cuda")
+got = run(x)
+torch.cuda.synchronize()
+assert not got[0].isnan().any(), "y was not all written"
