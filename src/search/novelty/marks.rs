@@ -183,7 +183,7 @@ mod tests {
         let space = &Space::of(&Target::new(spec, None).unwrap()).unwrap();
         let sizes = [("outer", outer), ("length", length), ("inner", 1)].map(|(dim, n)| (dim.into(), n.to_string()));
         let mut case = build_case(space, &sizes, &[], 0).unwrap();
-        x_strides.inspect(|strides| case.tensors["x"].layout.strides = strides.iter().copied().collect());
+        x_strides.inspect(|strides| case.tensors["x"].layout.strides = strides.to_vec());
         Marks::of(space, Some(scale), &case, &space.manifest.admit(&case).ok().unwrap())
     }
 
