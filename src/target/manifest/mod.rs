@@ -15,9 +15,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::Observed;
 use super::launcher::Launcher;
-use super::{TargetSpec, kernels, signature};
+use super::{Observed, TargetSpec, kernels, signature};
 use crate::model::error::{Result, Source};
 use crate::model::formula::{Form, Formula};
 use crate::model::op::{Name, Op, Precision, PythonFunction, ReferenceKind, Role, TensorDecl};
@@ -63,7 +62,7 @@ pub struct Manifest {
     passed: Vec<bool>,
     /// The scratch buffers that the target was seen to allocate for itself, as positions among the tensors.
     pub workspaces: Range<usize>,
-    /// The grid axes that it was seen to launch.
+    /// What it was seen to allocate and launch.
     pub observed: Observed,
     /// The `.cu` or `.ptx`, relative to the manifest.
     pub code: Option<Name>,
