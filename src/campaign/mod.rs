@@ -20,7 +20,7 @@ pub use crate::runner::{EDGE_CLASSES, Edge};
 pub use check::check;
 pub use replay::{replay, replay_own, shrink};
 pub use schedule::Shard;
-pub use search::{Settings, fuzz};
+pub use search::{PUNCTUAL_FROM, Settings, fuzz};
 pub use summary::{Cases, Replayed, Status, Summary, TargetSummary};
 
 pub enum Event<'a> {
@@ -51,3 +51,11 @@ pub enum Event<'a> {
 }
 
 pub type Listener<'a> = &'a (dyn Fn(Event) + Sync);
+
+/// Does the work for each job on a thread of its own.
+fn side_by_side<J: Send, T: Send>(jobs: impl IntoIterator<Item = J>, work: impl Fn(J) -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter(jobs.into_iter().map(|job| scope.spawn(|| work(job))));
+        threads.into_iter().map(|own| own.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+    })
+}

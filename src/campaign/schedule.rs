@@ -12,6 +12,8 @@ use crate::search::generate::Scale;
 
 /// A scale starts with this many single cases, for a fault costs less there, and many bugs show early.
 const BATCH_AFTER: u64 = 32;
+/// The same where a target's whole share may last for no more single cases than that.
+const BATCH_EARLY_AFTER: u64 = 12;
 const MAX_BATCH: u64 = 1 << 14;
 /// The most time that a batch is meant to take.
 const BATCH_TIME: Duration = Duration::from_millis(200);
@@ -25,7 +27,7 @@ const USUAL_LARGE: Duration = Duration::from_millis(200);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lane {
     All,
-    /// One job has the GPU's memory to itself, and runs the cases that need it.
+    /// A job that has much of the GPU's memory, and runs the cases that need it.
     Large,
     /// The others run what needs little.
     Small,
@@ -38,7 +40,7 @@ impl Lane {
         match self {
             Self::All => [0.12, 0.22, 0.2, 0.4, 0.06],
             Self::Large => [0.0, 0.0, 0.0, 0.94, 0.06],
-            Self::Small => [0.15, 0.35, 0.35, 0.0, 0.15],
+            Self::Small => [0.24, 0.34, 0.29, 0.0, 0.13],
         }
     }
 }
@@ -119,10 +121,13 @@ struct Account {
     /// Some case of it was checked, at least in part.
     checked: bool,
     closed: bool,
+    /// It gets no more turns in the large lane.
+    is_kept_small: bool,
     /// How many jobs with a lane are at it. Another would meet the same failure, and wait for its triage.
     running: u32,
     /// How many more of its huge cases run only if they pass 2^31 elements.
     huge_tries: u32,
+    has_had_huge: bool,
     /// Its claim to time, where jobs have lanes. `None` counts as 1.
     weight: Option<f64>,
 }
@@ -176,8 +181,11 @@ pub struct Schedule {
     usual: [Duration; 5],
     /// Until this much is spent, only small cases run.
     small_until: Duration,
-    /// When the time is over, however little of it has been charged.
-    pub deadline: Option<Instant>,
+    batch_after: u64,
+    /// When the search began, and how long it may last by the clock, however little time has been charged.
+    clock: Option<(Instant, Duration)>,
+    /// The part of that after which the present stage is over.
+    until: f64,
 }
 
 impl Schedule {
@@ -191,7 +199,9 @@ impl Schedule {
             overhead: Duration::ZERO,
             usual: Default::default(),
             small_until: Duration::ZERO,
-            deadline: None,
+            batch_after: BATCH_AFTER,
+            clock: None,
+            until: 1.0,
         }
     }
 
@@ -200,9 +210,22 @@ impl Schedule {
         self.small_until = self.time.unwrap_or_default() / 3 * 2;
     }
 
+    pub fn keep_time(&mut self, start: Instant, length: Duration, until: f64) {
+        (self.clock, self.until) = (Some((start, length)), until);
+    }
+
+    fn by_the_clock(&self) -> f64 {
+        self.clock.map_or(0.0, |(start, length)| start.elapsed().div_duration_f64(length).min(1.0))
+    }
+
+    pub fn batch_early(&mut self) {
+        self.batch_after = BATCH_EARLY_AFTER;
+    }
+
     /// Each target gets a case past 2^31 elements, at the latest once half of the time is spent.
     pub fn insist_on_huge_cases(&mut self) {
-        self.accounts.iter_mut().for_each(|account| account.huge_tries = HUGE_TRIES);
+        let lacking = self.accounts.iter_mut().filter(|account| !(account.has_had_huge || account.is_kept_small));
+        lacking.for_each(|account| account.huge_tries = HUGE_TRIES);
     }
 
     pub fn set_weights(&mut self, weights: impl IntoIterator<Item = f64>) {
@@ -211,11 +234,13 @@ impl Schedule {
 
     /// One that was skipped may be followed by a few others.
     pub fn count_huge_case(&mut self, target: usize, verdict: &Verdict) {
-        self.accounts[target].huge_tries *= u32::from(matches!(verdict, Verdict::Skip(_) | Verdict::Refused(_)));
+        if !matches!(verdict, Verdict::Skip(_) | Verdict::Refused(_)) {
+            (self.accounts[target].has_had_huge, self.accounts[target].huge_tries) = (true, 0);
+        }
     }
 
     fn lacking_a_huge_case(&self, lane: Lane) -> Option<usize> {
-        let is_late = self.time.is_some_and(|time| self.spent >= time / 2) && lane != Lane::Small;
+        let is_late = self.progress() >= 0.5 && lane != Lane::Small;
         let lacks = |it: &Account| it.huge_tries > 0 && it.checked && !it.closed && it.running == 0;
         is_late.then(|| self.accounts.iter().position(lacks)).flatten()
     }
@@ -239,7 +264,7 @@ impl Schedule {
         // However short the time, every target gets a few tries at having a case checked.
         let in_time = !self.is_overdue();
         let is_open = |account: &Account| {
-            !account.closed
+            !(account.closed || account.is_kept_small && lane == Lane::Large)
                 && self.cases.is_none_or(|cases| self.shard.index(account.issued) < cases)
                 && (in_time || account.is_starting())
         };
@@ -286,7 +311,7 @@ impl Schedule {
             count = count.min(1 + left / jobs as u64);
         }
         // What the large lane draws is too large for a group.
-        let is_alone = account.batching == Batching::Never || done < BATCH_AFTER || first.lane == Lane::Large;
+        let is_alone = account.batching == Batching::Never || done < self.batch_after || first.lane == Lane::Large;
         let more = if is_alone { 0 } else { count.saturating_sub(1) };
         account.issued += more;
         let later = (account.issued - more..account.issued).map(|nth| Ticket { index: self.shard.index(nth), ..first });
@@ -321,18 +346,22 @@ impl Schedule {
         self.spent += time;
     }
 
-    /// Starting and shrinking count towards the time, for up to half of it. The deadline holds even so.
+    /// Starting and shrinking count towards the time, for up to half of it. The clock holds even so.
     pub fn charge_overhead(&mut self, time: Duration) {
         let charged = time.min((self.time.unwrap_or_default() / 2).saturating_sub(self.overhead));
         (self.overhead, self.spent) = (self.overhead + charged, self.spent + charged);
     }
 
     pub fn is_overdue(&self) -> bool {
-        self.time.is_some_and(|time| self.spent >= time) || self.deadline.is_some_and(|end| Instant::now() >= end)
+        self.time.is_some_and(|time| self.spent >= time) || self.by_the_clock() >= self.until
     }
 
     pub fn close(&mut self, target: usize) {
         self.accounts[target].closed = true;
+    }
+
+    pub fn keep_small(&mut self, target: usize) {
+        (self.accounts[target].is_kept_small, self.accounts[target].huge_tries) = (true, 0);
     }
 
     pub fn is_closed(&self, target: usize) -> bool {
@@ -349,7 +378,7 @@ impl Schedule {
         let by_cases = self
             .cases
             .map_or(0.0, |cases| self.shard.index(self.issued()) as f64 / cases as f64 / self.accounts.len() as f64);
-        by_time.max(by_cases).min(1.0)
+        by_time.max(by_cases).max(self.by_the_clock()).min(1.0)
     }
 }
 
@@ -392,7 +421,7 @@ mod tests {
         schedule.charge_overhead(Duration::from_secs(600));
         assert_eq!(schedule.progress(), 0.5);
         assert!(!schedule.is_overdue());
-        schedule.deadline = Some(Instant::now());
+        schedule.keep_time(Instant::now(), Duration::ZERO, 1.0);
         assert!(schedule.is_overdue());
     }
 
@@ -413,6 +442,23 @@ mod tests {
             schedule.charge(ticket, Duration::from_millis(milliseconds), &passed);
         }
         assert_eq!(draws[..4], [3, HUGE_TRIES, 1, 1]);
+    }
+
+    #[test]
+    fn a_target_that_is_kept_small_gets_no_turn_in_the_large_lane() {
+        let mut schedule = Schedule::new(2, Shard::default(), None, Some(Duration::from_secs(100)));
+        schedule.keep_small(0);
+        let turns = [Lane::Large, Lane::Large, Lane::Small].map(|lane| schedule.next(lane).unwrap().target);
+        assert_eq!(turns, [1, 1, 0]);
+    }
+
+    #[test]
+    fn a_later_stage_insists_again_only_where_no_huge_case_has_run() {
+        let mut schedule = Schedule::new(2, Shard::default(), None, Some(Duration::from_secs(100)));
+        schedule.count_huge_case(0, &Verdict::Pass(Default::default()));
+        schedule.count_huge_case(1, &Verdict::Skip("out of memory".into()));
+        schedule.insist_on_huge_cases();
+        assert_eq!([0, 1].map(|target| schedule.accounts[target].huge_tries), [0, HUGE_TRIES]);
     }
 
     #[test]

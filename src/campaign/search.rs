@@ -7,6 +7,7 @@ mod example;
 mod faults;
 mod seeds;
 mod sharing;
+mod stages;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,7 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::schedule::{Lane, Schedule, Shard, Ticket};
-use super::{Event, Listener, Summary, survey};
+use super::{Event, Listener, Summary, side_by_side, survey};
 use crate::device::Guards;
 use crate::findings::{Conclusion, Deduplicator, RawFailure, smallest_refused};
 use crate::model::case::Case;
@@ -29,11 +30,13 @@ use crate::target::Target;
 use compiling::Compilations;
 use faults::Faults;
 use seeds::KernelSeeds;
+use stages::Stage;
 
 /// Under `--cases`, how many of each target's go through the checkers beside a GPU.
 const CHECKED_BESIDE: u64 = 200;
 /// A shorter campaign would have too little time to shrink even one finding, so there that is extra.
-const PUNCTUAL_FROM: Duration = Duration::from_secs(120);
+/// It has no time for stages either, unless the user asks for more jobs.
+pub const PUNCTUAL_FROM: Duration = Duration::from_secs(120);
 /// More copies of a reference take time to start, which pays only for a target that has passed this many cases.
 const JUDGES_AFTER: u64 = 100;
 
@@ -87,7 +90,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, listener: Listener) -> Result<Summary> {
     let (start, mut oracles): (_, Vec<_>) =
         (Instant::now(), (0..settings.jobs).map(|_| Oracle::new(backend)).collect());
-    let lanes = sharing::share_out(targets, settings, &mut oracles);
+    Stage::whole(targets, settings, backend).equip(&mut oracles);
+    let stages = Stage::all(targets, settings, backend);
     let learnt = survey::learn_all(targets, &mut oracles);
     let targets: &Vec<_> =
         &learnt.iter().zip(targets).map(|(known, plain)| known.as_ref().unwrap_or(plain).clone()).collect();
@@ -103,6 +107,9 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
     }
     if backend.is_gpu() && settings.cases.is_none() {
         schedule.insist_on_huge_cases();
+    }
+    if sharing::is_crowded(targets, settings, backend) {
+        schedule.batch_early();
     }
     let summary = Summary { is_search: true, ..Summary::new(targets) };
     schedule.set_weights(sharing::weights(targets, &summary));
@@ -121,7 +128,8 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
     };
     let deduplicators = targets.iter().zip(&spaces).map(deduplicator).collect();
     let (compilations, novelties) = targets.iter().map(|_| Default::default()).unzip();
-    let judges = backend.judges(settings.jobs, count);
+    // A job waits for its judges, so in a short stage with many jobs they need not have a core each.
+    let judges = backend.judges(stages[stages.len() - 1].jobs.len(), count);
     let campaign =
         &Campaign { targets, spaces, settings, listener, start, judges, state, deduplicators, compilations, novelties };
     for (index, error) in learnt.into_iter().enumerate().filter_map(|(index, known)| Some((index, known.err()?))) {
@@ -134,21 +142,14 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
             campaign.report(index, error);
         }
     }
-    if let Some(time) = settings.time.filter(|time| *time >= PUNCTUAL_FROM) {
-        let schedule = &mut lock(&campaign.state).schedule;
-        schedule.charge_overhead(start.elapsed() * settings.jobs as u32);
-        schedule.deadline = start.checked_add(time.max(start.elapsed() + time / 2));
-    }
     let over = &AtomicBool::new(false);
     std::thread::scope(|scope| {
-        let job = |(mut oracle, lane)| scope.spawn(move || campaign.work(&mut oracle, lane));
-        let jobs: Vec<_> = oracles.into_iter().zip(lanes).map(job).collect();
         if backend.has_checkers_beside() {
             scope.spawn(|| campaign.check_beside(&mut Oracle::new(backend), over));
         }
-        let ends: Vec<_> = jobs.into_iter().map(|job| job.join()).collect();
+        let end = scope.spawn(|| campaign.work_through(&stages, oracles)).join();
         over.store(settings.time.is_some(), Ordering::Relaxed);
-        ends.into_iter().for_each(|end| end.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        end.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     });
     let mut summary = std::mem::take(&mut lock(&campaign.state).summary);
     summary.blame_references(listener);
@@ -156,11 +157,39 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
 }
 
 impl Campaign<'_> {
+    fn work_through(&self, stages: &[Stage], mut oracles: Vec<Oracle>) {
+        let (now, taken) = (Instant::now(), self.start.elapsed());
+        let left = match self.settings.time {
+            Some(time) if time >= PUNCTUAL_FROM => {
+                lock(&self.state).schedule.charge_overhead(taken * self.settings.jobs as u32);
+                Some(time.saturating_sub(taken).max(time / 2))
+            }
+            time => time.filter(|_| stages.len() > 1),
+        };
+        for (number, stage) in stages.iter().enumerate() {
+            left.inspect(|&left| lock(&self.state).schedule.keep_time(now, left, stage.until));
+            if number > 0 {
+                // What did not fit so far may do so now.
+                lock(&self.state).schedule.insist_on_huge_cases();
+                self.novelties.iter().for_each(|novelty| lock(novelty).forget_lack_of_memory());
+            }
+            stage.equip(&mut oracles);
+            let work = |(job, (mut oracle, &(lane, _)))| {
+                self.work(&mut oracle, lane);
+                stages.get(number + 1)?.take_over(job, oracle)
+            };
+            oracles =
+                side_by_side(oracles.into_iter().zip(&stage.jobs).enumerate(), work).into_iter().flatten().collect();
+        }
+    }
+
     fn work(&self, oracle: &mut Oracle, lane: Lane) {
         while !oracle.backend.is_interrupted() {
             let mut state = lock(&self.state);
             let Some(ticket) = state.schedule.next(lane) else { break };
-            let is_worth_judges = state.summary.targets[ticket.target].cases.passed >= JUDGES_AFTER;
+            // A job's judges serve all of its targets.
+            let is_worth_judges =
+                self.is_crowded(oracle) || state.summary.targets[ticket.target].cases.passed >= JUDGES_AFTER;
             let can_batch = oracle.can_batch(&self.targets[ticket.target], self.judges * usize::from(is_worth_judges));
             let batch =
                 (can_batch && !self.is_scarce(ticket)).then(|| state.schedule.batch(ticket, self.settings.jobs));

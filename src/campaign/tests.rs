@@ -1,6 +1,6 @@
 //! How a campaign and its triage treat a GPU, on a scripted one.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::{Settings, Summary, fuzz};
@@ -29,16 +29,20 @@ fn campaign(cases: u64, script: Script) -> Ran {
     run(&[target], Settings { cases: Some(cases), jobs: 1, ..Settings::default() }, script)
 }
 
-/// More targets than jobs, each of which only a GPU can run. The time matters only as a share for large probes.
-fn crowded(script: Script) -> Ran {
-    let target = |name| {
+/// Targets that only a GPU can run, and whose host code is slow.
+fn like_stock_ops<const N: usize>(names: [&str; N]) -> [Arc<Target>; N] {
+    names.map(|name| {
         let mut target = find_one(name, &Tools::default()).unwrap();
         let profile = &mut Arc::get_mut(&mut target.manifest).unwrap().profile;
         (profile.can_emulate, profile.is_host_bound) = (false, true);
         Arc::new(target)
-    };
+    })
+}
+
+/// More targets than jobs. The time matters only as a share for large probes.
+fn crowded(script: Script) -> Ran {
     let settings = Settings { time: Some(Duration::from_secs(2)), jobs: 2, ..Settings::default() };
-    run(&["relu", "silu", "gelu", "strided_copy"].map(target), settings, script)
+    run(&like_stock_ops(["relu", "silu", "gelu", "strided_copy"]), settings, script)
 }
 
 fn saved(summary: &Summary) -> impl Iterator<Item = &Saved> {
@@ -177,6 +181,24 @@ fn among_many_targets_an_empty_dim_that_faults_is_left_out() {
     let failed = summary.targets.iter().map(|target| target.cases.failed);
     // What was drawn before the first fault may still run.
     assert!(faults(&log) > 0 && failed.max() < Some(8) && summary.errors.is_empty(), "{summary:?}");
+}
+
+#[test]
+fn with_jobs_to_spare_small_cases_come_first_and_then_large_ones_that_fit_side_by_side() {
+    /// For each case, the GiB that it takes.
+    static SIZES: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+    let (mut backend, _) = scripted::gpu(|_, case| {
+        SIZES.lock().unwrap().push(case.tensors.values().map(|tensor| tensor.bytes()).sum::<u64>() >> 30);
+        Shows::Nothing
+    });
+    (backend.info.free_memory, backend.max_memory) = (78 << 30, 75 << 30);
+    let (corpus, time) = (tempfile::tempdir().unwrap(), Some(Duration::from_secs(4)));
+    let settings = Settings { time, jobs: 5, corpus: corpus.path().into(), ..Settings::default() };
+    fuzz(&like_stock_ops(["relu"; 6]), &backend, &settings, &|_| {}).unwrap();
+    let sizes = SIZES.lock().unwrap();
+    let [large, too_large] = [1, 23].map(|most| sizes.iter().position(|&size| size > most).unwrap());
+    let side_by_side = &sizes[large..too_large];
+    assert!(large > 10 && side_by_side.iter().filter(|&&size| size > 1).count() > 10, "{large} {too_large}");
 }
 
 /// The elements that are left of 81 million, whether shrinking stopped early, and what the GPU showed meanwhile.

@@ -34,12 +34,13 @@ impl Session {
         let targets = target::find_all(&targets, &backend.tools)?;
         let learnt = targets.iter().filter(|target| target.learnt().is_some());
         learnt.for_each(|target| self.console.status(&report::describe_learnt(target)));
+        let is_long = time >= Some(campaign::PUNCTUAL_FROM);
         let settings = Settings {
             time: time.or(cases.is_none().then_some(DEFAULT_TIME)),
             cases: cases.map(u64::from),
             seed: self.seed.unwrap_or_default(),
             shard: self.shard.unwrap_or_default(),
-            jobs: jobs.map_or(backend.default_jobs(&targets, cases.is_none()), usize::from),
+            jobs: jobs.map_or(backend.default_jobs(&targets, cases.is_none(), is_long), usize::from),
             corpus: run.keep.corpus,
             fail_fast,
             no_shrink,

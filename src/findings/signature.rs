@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::corpus::Saved;
+use crate::model::case::Case;
 use crate::model::tensor::Tensor;
 use crate::model::verdict::{Failure, Kind};
 use crate::target::Target;
@@ -13,6 +14,8 @@ use crate::target::ptx::family;
 
 /// The class of thresholds at which 32 bits run out.
 const WRAPS: u32 = 31;
+/// Offsets in bytes wrap at fewer elements the wider the type is, so all from here up are in that class.
+const WRAPS_FROM: u64 = 1 << 29;
 
 /// Findings with equal signatures are one defect, whatever their ops, dtypes and cases.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -43,6 +46,8 @@ pub struct Signature {
 pub enum Need {
     Empty,
     Strides,
+    /// A parameter near 2^31, in a case whose tensors are far smaller.
+    Parameter,
 }
 
 /// The most harmful first.
@@ -58,10 +63,17 @@ pub enum Harm {
 /// The size at which the failure starts. Without a threshold, the largest size in its case stands in.
 fn onset(saved: &Saved) -> u64 {
     let case = &saved.case;
-    let vars = case.dims.values().chain(case.params.values()).map(|value| value.unsigned_abs());
+    let threshold = saved.explanation.threshold.iter().map(|threshold| &threshold.fails);
+    threshold.map(|value| value.unsigned_abs()).chain([largest_parameter(case), largest_size(case)]).max().unwrap_or(0)
+}
+
+fn largest_parameter(case: &Case) -> u64 {
+    case.params.values().map(|value| value.unsigned_abs()).max().unwrap_or(0)
+}
+
+fn largest_size(case: &Case) -> u64 {
     let extent = |tensor: &Tensor| tensor.layout.span().max(tensor.layout.numel());
-    let threshold = saved.explanation.threshold.iter().map(|threshold| threshold.fails.unsigned_abs());
-    vars.chain(case.tensors.values().map(extent)).chain(threshold).max().unwrap_or(0)
+    case.dims.values().map(|value| value.unsigned_abs()).chain(case.tensors.values().map(extent)).max().unwrap_or(0)
 }
 
 fn has_empty_tensor(saved: &Saved) -> bool {
@@ -108,8 +120,7 @@ impl Signature {
             [format!("{}:{}", path(&site.file), site.line)].into_iter().chain(caller)
         });
         let place: Vec<String> = lines.collect();
-        // Offsets in bytes wrap at fewer elements the wider the type is, so all from 2^29 up are one class.
-        let classes = [(1 << 29, WRAPS), (1 << 23, 24), (1 << 15, 16)];
+        let classes = [(WRAPS_FROM, WRAPS), (1 << 23, 24), (1 << 15, 16)];
         let threshold = classes.into_iter().find(|(least, _)| onset(saved) >= *least).map(|(_, power)| power);
         let (kernel, op, backward, needs, switches, error) = Default::default();
         let file = failure.kernel_file.clone();
@@ -128,7 +139,9 @@ impl Signature {
         let op = (place.is_empty() && kernel.is_none() && !is_shared).then(|| saved.case.op.clone());
         // Shrinking often stops early on a large case, which then has more than it needs.
         let is_strided = threshold.is_none() && saved.case.tensors.values().any(|tensor| !tensor.layout.is_row_major());
-        let needs = [(Need::Empty, has_empty_tensor(saved)), (Need::Strides, is_strided)];
+        let is_parameter = largest_parameter(&saved.case) >= WRAPS_FROM && largest_size(&saved.case) < 1 << 24;
+        let needs =
+            [(Need::Empty, has_empty_tensor(saved)), (Need::Strides, is_strided), (Need::Parameter, is_parameter)];
         let vars =
             target.iter().filter(|_| op.is_some() && threshold.is_none()).flat_map(|target| &target.schema().vars);
         let switches = vars.filter(|var| var.is_switch()).filter_map(|var| {
@@ -164,9 +177,11 @@ impl Signature {
         self.threshold == Some(WRAPS) && !matches!(self.kind, Kind::Launch | Kind::Exception | Kind::Misaligned)
     }
 
-    /// An index that wraps is a defect of its own, beside one that small cases show in the same kernel.
+    /// An index that wraps is a defect of its own, beside one that small cases show in the same kernel. So is
+    /// one that a parameter alone makes wrap.
     pub fn is_alike(&self, other: &Self) -> bool {
-        self.kind == other.kind && self.wraps() == other.wraps()
+        let cause = |it: &Self| it.wraps().then(|| it.needs.contains(&Need::Parameter));
+        self.kind == other.kind && cause(self) == cause(other)
     }
 
     /// Whether this failure did not repeat, and `other` is in its kernel at such sizes.
@@ -247,6 +262,9 @@ mod tests {
         assert!(of("a", Kind::Mismatch, Some(16)).may_shrink_to(&of("a", Kind::Mismatch, None)));
         assert!(!of("a", Kind::Launch, Some(WRAPS)).may_shrink_to(&of("b", Kind::Launch, Some(16))));
         assert!(!of("a", Kind::OutOfBounds, Some(WRAPS)).may_shrink_to(&of("a", Kind::OutOfBounds, None)));
+        let by_size = of("a", Kind::OutOfBounds, Some(WRAPS));
+        let with = |need| by_size.may_shrink_to(&Signature { needs: vec![need], ..by_size.clone() });
+        assert!(with(Need::Strides) && !with(Need::Parameter));
     }
 
     #[test]

@@ -198,7 +198,7 @@ impl Fuzzer {
 
     /// Runs `cases` cases of each target, as `warpfuzz fuzz --cases N --seed S` does.
     pub fn fuzz(&self, cases: u64, seed: u64) -> Result<(), Error> {
-        let (jobs, corpus) = (self.backend.default_jobs(&self.targets, false), self.corpus.clone());
+        let (jobs, corpus) = (self.backend.default_jobs(&self.targets, false, false), self.corpus.clone());
         let settings = Settings { cases: Some(cases), seed, jobs, corpus, ..Settings::default() };
         self.conclude(&campaign::fuzz(&self.targets, self.backend, &settings, &|_| {})?)
     }

@@ -130,6 +130,7 @@ pub struct Failure {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kernel: Option<String>,
     /// That kernel's source file, where its symbol gives it. Two files may each have a kernel of one name.
+    /// An exception in a backward pass has no kernel, and the file of its forward pass's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kernel_file: Option<String>,
     /// Where no one kernel can be named: those of its pass, apart from elementwise ones.

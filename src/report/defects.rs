@@ -4,6 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Serialize, Serializer};
 
 use super::document::{Document, FindingEntry};
+use crate::findings::corpus::Saved;
 use crate::findings::{Harm, Signature, may_share_a_kernel};
 use crate::model::verdict::Kind;
 
@@ -52,15 +53,24 @@ impl Defect {
     }
 }
 
+impl Member {
+    fn parts(&self) -> Option<(&Saved, &Signature)> {
+        self.finding.saved.as_ref().zip(self.finding.signature.as_ref())
+    }
+}
+
 /// Whether `one` is `other`'s defect, seen less exactly or in a sibling kernel.
 fn repeats(one: &Member, other: &Member) -> bool {
-    let parts = [one, other].map(|it| it.finding.saved.as_ref().zip(it.finding.signature.as_ref()));
-    let [Some((one, own)), Some((other, theirs))] = parts else { return false };
+    let Some(((one, own), (other, theirs))) = one.parts().zip(other.parts()) else { return false };
     let is_unshrunk = one.explanation.unfinished && own.may_shrink_to(theirs);
     let is_variant = one.case.op == other.case.op && own.is_variant_of(theirs);
-    let is_vague =
-        own.is_alike(theirs) && own.backward == theirs.backward && may_share_a_kernel(&one.finding, &other.finding);
-    is_unshrunk || own.is_fluke_of(theirs) || is_variant || is_vague
+    is_unshrunk || own.is_fluke_of(theirs) || is_variant
+}
+
+/// Whether `one` is in one of several kernels, and may be in `other`'s.
+fn may_be(one: &Member, other: &Member) -> bool {
+    let Some(((one, own), (other, theirs))) = one.parts().zip(other.parts()) else { return false };
+    own.is_alike(theirs) && own.backward == theirs.backward && may_share_a_kernel(&one.finding, &other.finding)
 }
 
 /// Whether two findings are one defect although their signatures differ.
@@ -110,6 +120,19 @@ pub(super) fn group(document: &Document) -> Vec<Defect> {
             None => joined.push((known, signature, members)),
         }
     }
+    // A vague finding goes to one defect, and is no sign that two are the same.
+    for own in (0..joined.len()).rev() {
+        let (known, signature, members) = &joined[own];
+        let takes_them = |&other: &usize| {
+            let (theirs, _, others) = &joined[other];
+            other != own && theirs == known && members.iter().any(|own| others.iter().any(|other| may_be(own, other)))
+        };
+        let size = |&other: &usize| joined[other].2.len();
+        if let Some(other) = (0..joined.len()).filter(takes_them).max_by_key(size).filter(|_| signature.op.is_some()) {
+            let members = std::mem::take(&mut joined[own].2);
+            joined[other].2.extend(members);
+        }
+    }
     joined.retain(|(.., members)| !members.is_empty());
     let defect = |(known, signature, mut findings): (bool, Signature, Vec<Member>)| {
         findings.sort_by_cached_key(|member| (member.rank, member.target.clone()));
@@ -130,24 +153,41 @@ pub(super) fn group(document: &Document) -> Vec<Defect> {
     defects
 }
 
-#[test]
-fn findings_that_a_third_links_are_one_defect() {
+#[cfg(test)]
+mod tests {
+    use super::*;
     use crate::campaign::Summary;
-    use crate::findings::{Finding, corpus::Saved};
+    use crate::findings::Finding;
 
-    let targets = [crate::target::find_one("torch/avg_pool1d", &Default::default()).unwrap().into()];
-    let saved: Saved = serde_json::from_str(include_str!("../../reports/torch/avg-pool2d-padding/case.json")).unwrap();
-    let (backend, _) = crate::runner::scripted::gpu(|_, _| crate::runner::scripted::Shows::Nothing);
-    let count = |findings: &[(&str, &str)]| {
+    /// How many findings each defect has. A finding is an op with the kernels that it may be in.
+    fn sizes(findings: &[(&str, &[&str])]) -> Vec<usize> {
+        let targets = [crate::target::find_one("torch/avg_pool1d", &Default::default()).unwrap().into()];
+        let file = include_str!("../../reports/torch/avg-pool2d-padding/case.json");
+        let (backend, _) = crate::runner::scripted::gpu(|_, _| crate::runner::scripted::Shows::Nothing);
         let mut summary = Summary::new(&targets);
-        for &(op, kernel) in findings {
-            let mut saved = saved.clone();
-            saved.case.op = op.into();
-            (saved.finding.kernel, saved.finding.kernel_file) = (Some(kernel.into()), Some("pool.cu".into()));
+        for &(op, kernels) in findings {
+            let mut saved: Saved = serde_json::from_str(file).unwrap();
+            let Saved { case, finding, .. } = &mut saved;
+            (case.op, finding.kernel, finding.kernel_file) = (op.into(), None, None);
+            match kernels {
+                [only] => (finding.kernel, finding.kernel_file) = (Some(only.to_string()), Some("pool.cu".into())),
+                _ => finding.among = kernels.iter().map(|kernel| kernel.to_string()).collect(),
+            }
             summary.targets[0].findings.push(Finding::of_file(saved, "case.json".as_ref()));
         }
-        group(&Document::new(&summary, Some(&backend), Default::default())).len()
-    };
-    let all = [("one", "a"), ("other", "b"), ("one", "z"), ("other", "z")];
-    assert_eq!([count(&all[..2]), count(&all)], [2, 1]);
+        let defects = group(&Document::new(&summary, Some(&backend), Default::default()));
+        defects.iter().map(|defect| defect.findings.len()).collect()
+    }
+
+    #[test]
+    fn findings_that_a_third_links_are_one_defect() {
+        let all: [(_, &[_]); 4] = [("one", &["a"]), ("other", &["b"]), ("one", &["z"]), ("other", &["z"])];
+        assert_eq!([sizes(&all[..2]), sizes(&all)], [vec![1, 1], vec![4]]);
+    }
+
+    #[test]
+    fn a_finding_in_either_of_two_kernels_does_not_join_their_defects() {
+        let all: [(_, &[_]); 4] = [("p", &["a", "b"]), ("q", &["b", "a"]), ("one", &["a"]), ("other", &["b"])];
+        assert_eq!([sizes(&all[..2]), sizes(&all[1..]), sizes(&all)], [vec![2], vec![2, 1], vec![3, 1]]);
+    }
 }

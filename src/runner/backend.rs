@@ -25,9 +25,14 @@ const GPU_HEADROOM: u64 = 3 << 30;
 /// For a Python target on the CPU, whose tensors are real and come through a socket.
 const CPU_MEMORY: u64 = 256 << 20;
 /// What each job holds of a GPU, apart from its large cases.
-pub const JOB_MEMORY: u64 = 3 << 30;
+const JOB_MEMORY: u64 = 3 << 30;
 /// Two 16-bit tensors past 2^31 elements, with as much again to work in. More jobs never get any of this.
 const HUGE_CASE_MEMORY: u64 = 16 << 30;
+/// Four such tensors, as in a case with a backward pass, and some room to work in.
+const BOTH_PASSES_MEMORY: u64 = 22 << 30;
+/// The most jobs on a GPU that run small and huge cases at one time, and that take them in stages.
+pub const FEW_JOBS: usize = 4;
+const MANY_JOBS: usize = 8;
 
 /// The user's limits, in bytes.
 #[derive(Clone, Copy, Default)]
@@ -241,11 +246,23 @@ impl Backend {
         }
     }
 
+    /// The memory that this many jobs leave of a GPU for their large cases.
+    pub fn memory_beside(&self, jobs: usize) -> u64 {
+        self.max_memory.min(self.info.free_memory.saturating_sub(JOB_MEMORY * jobs as u64))
+    }
+
+    /// How many jobs have room for a huge case each. Three keep a GPU busy.
+    pub fn huge_cases_at_once(&self) -> usize {
+        (2..=3).rfind(|&jobs| self.memory_beside(jobs) >= jobs as u64 * BOTH_PASSES_MEMORY).unwrap_or(1)
+    }
+
     /// Slow host code keeps several cores busy beside one GPU. Under `--cases` any job may
-    /// need all of the GPU's memory.
-    pub fn default_jobs(&self, targets: &[Arc<Target>], is_timed: bool) -> usize {
+    /// need all of the GPU's memory. `is_long` says that there is time for stages.
+    pub fn default_jobs(&self, targets: &[Arc<Target>], is_timed: bool, is_long: bool) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let fitting = (self.info.free_memory.saturating_sub(HUGE_CASE_MEMORY) / JOB_MEMORY).clamp(1, 4) as usize;
+        let few = ((self.info.free_memory.saturating_sub(HUGE_CASE_MEMORY) / JOB_MEMORY) as usize).clamp(1, FEW_JOBS);
+        let has_stages = is_long && self.huge_cases_at_once() > 1;
+        let fitting = few.max(if has_stages { MANY_JOBS.min(cores / 2).min(targets.len() / 2) } else { 0 });
         match self.is_gpu() {
             true if self.info.is_exclusive => 1,
             true if is_timed && targets.iter().all(|target| target.profile().is_host_bound) => cores.min(fitting),

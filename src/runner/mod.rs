@@ -31,7 +31,7 @@ use crate::target::Target;
 use crate::target::learnt::{self, Question};
 use execute::{Batch, BatchResult, Options, Outcome};
 
-pub use backend::{Backend, Budget, DeviceChoice, JOB_MEMORY};
+pub use backend::{Backend, Budget, DeviceChoice, FEW_JOBS};
 pub use oracle::{Answer, DID_NOT_FIT, ONLY_EMULATED, Oracle};
 pub use tags::{EDGE_CLASSES, Edge, Tags, promised_edges};
 pub use worker::serve_if_asked;

@@ -11,7 +11,7 @@ use crate::search::space::Space;
 
 /// How many cases are drawn to choose a huge one from, and otherwise.
 const MANY: u64 = 512;
-const FEW: u64 = 16;
+const FEW: u64 = 32;
 /// One ticket in this many takes its case as it comes, since a bug may lie at no boundary that we know.
 const UNCHOSEN: u64 = 32;
 

@@ -15,6 +15,8 @@ use crate::runner::{Answer, Oracle};
 /// Faults despite the sink after which the emulator screens a target's cases, and after which its search ends.
 const SCREEN_AFTER: u32 = 3;
 const MAX_FAULTS: u32 = 40;
+/// Among many targets, one with this many gets no more large cases, so that their timeouts do not end its small ones.
+const KEPT_SMALL_AFTER: u32 = 28;
 /// The faults before a case gets a sink that is costly. They also name their kernel, which a sink cannot.
 const BEFORE_COSTLY_SINK: u32 = 3;
 /// The bytes of the widest access.
@@ -64,6 +66,9 @@ fn is_aligned(Tensor { layout, dtype, .. }: &Tensor) -> bool {
 impl Campaign<'_> {
     pub(super) fn count_faults(&self, state: &mut State, oracle: &Oracle, index: usize, answer: &Answer) {
         state.faults[index].add(answer);
+        if state.faults[index].count >= KEPT_SMALL_AFTER && self.is_crowded(oracle) {
+            state.schedule.keep_small(index);
+        }
         // A batch makes its own cases, which nothing can screen.
         if state.faults[index].has_misaligned && !oracle.backend.can_emulate(&self.targets[index]) {
             *state.schedule.batching(index) = Batching::Never;

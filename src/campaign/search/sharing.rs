@@ -1,4 +1,4 @@
-//! Jobs that share one GPU: which of them has its memory, and how much of it a target and a triage may take.
+//! Jobs that share one GPU: how much of its time a target and a triage may take.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,37 +6,26 @@ use std::time::{Duration, Instant};
 
 use super::{Campaign, Settings, lock};
 use crate::campaign::Summary;
-use crate::campaign::schedule::Lane;
 use crate::findings::{Pace, RawFailure, is_twin};
 use crate::model::verdict::Kind;
-use crate::runner::{JOB_MEMORY, Oracle};
+use crate::runner::{Backend, Oracle};
 use crate::target::Target;
 
 /// What a job in the small lane may allocate.
-const SMALL_MEMORY: u64 = 1 << 30;
+pub(super) const SMALL_MEMORY: u64 = 1 << 30;
 /// The GPU faults that one triage may cost while other targets wait.
 const FEW_FAULTS: u32 = 3;
 /// The part of `--time` that the large lane may spend on shrinking while other targets wait.
 const LARGE_TRIAGE: f64 = 0.02;
 
-fn is_shared(targets: &[Arc<Target>], settings: &Settings, oracle: &Oracle) -> bool {
+pub(super) fn is_shared(targets: &[Arc<Target>], settings: &Settings, backend: &Backend) -> bool {
     let is_host_bound = targets.iter().all(|target| target.profile().is_host_bound);
-    settings.cases.is_none() && settings.jobs > 1 && is_host_bound && oracle.backend.is_gpu()
+    settings.cases.is_none() && settings.jobs > 1 && is_host_bound && backend.is_gpu()
 }
 
-/// Each job's lane. They cannot all have the GPU's memory, so the first gets most of it.
-pub(super) fn share_out(targets: &[Arc<Target>], settings: &Settings, oracles: &mut [Oracle]) -> Vec<Lane> {
-    match oracles {
-        [first, others @ ..] if is_shared(targets, settings, first) => {
-            let free = first.backend.info.free_memory.saturating_sub(JOB_MEMORY * (1 + others.len() as u64));
-            first.max_memory = first.max_memory.min(free.max(SMALL_MEMORY));
-            others
-                .iter_mut()
-                .for_each(|other| (other.max_memory, other.emulated_memory) = (other.max_memory.min(SMALL_MEMORY), 0));
-            [Lane::Large].into_iter().chain(others.iter().map(|_| Lane::Small)).collect()
-        }
-        _ => vec![Lane::All; oracles.len()],
-    }
+/// Whether targets have to wait for one another.
+pub(super) fn is_crowded(targets: &[Arc<Target>], settings: &Settings, backend: &Backend) -> bool {
+    targets.len() > settings.jobs && is_shared(targets, settings, backend)
 }
 
 /// Each target's claim to time. It grows with its dims, since each has its own boundaries, and with its kernels,
@@ -49,15 +38,14 @@ pub(super) fn weights(targets: &[Arc<Target>], summary: &Summary) -> Vec<f64> {
     let weight = |(index, target): (usize, &Arc<Target>)| {
         let kernels: f64 = summary.targets[index].kernels.keys().map(|kernel| 1.0 / sharers[kernel.as_str()]).sum();
         let dims = target.schema().vars.iter().filter(|var| var.is_dim).count();
-        (1 + dims) as f64 * kernels.sqrt().clamp(0.5, 1.5)
+        (1 + dims) as f64 * kernels.sqrt().clamp(0.5, 5.0)
     };
     targets.iter().enumerate().map(weight).collect()
 }
 
 impl Campaign<'_> {
-    /// Whether targets have to wait for one another.
     pub(super) fn is_crowded(&self, oracle: &Oracle) -> bool {
-        self.targets.len() > self.settings.jobs && is_shared(self.targets, self.settings, oracle)
+        is_crowded(self.targets, self.settings, oracle.backend)
     }
 
     fn has_crowded_large_lane(&self, oracle: &Oracle) -> bool {

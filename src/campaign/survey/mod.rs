@@ -6,6 +6,7 @@ mod workspaces;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::model::case::Case;
 use crate::model::error::Result;
@@ -31,13 +32,14 @@ type Probe = (Sizes, Survey);
 
 /// Each target with what was learnt of it, or the reason why it cannot run.
 pub fn learn_all(targets: &[Arc<Target>], oracles: &mut [Oracle]) -> Vec<Result<Arc<Target>>> {
-    let share = targets.len().div_ceil(oracles.len()).max(1);
-    std::thread::scope(|scope| {
-        let shares = targets.chunks(share).zip(oracles);
-        let job = |(own, oracle): (&[Arc<Target>], &mut Oracle)| own.iter().map(|one| learn(oracle, one)).collect();
-        let jobs: Vec<_> = shares.map(|share| scope.spawn(move || -> Vec<_> { job(share) })).collect();
-        jobs.into_iter().flat_map(|job| job.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
-    })
+    let next = &AtomicUsize::new(0);
+    let job = |oracle: &mut Oracle| -> Vec<_> {
+        let own = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        own.map_while(|index| Some((index, learn(oracle, targets.get(index)?)))).collect()
+    };
+    let mut learnt = Vec::from_iter(super::side_by_side(oracles, job).into_iter().flatten());
+    learnt.sort_by_key(|(index, _)| *index);
+    learnt.into_iter().map(|(_, target)| target).collect()
 }
 
 /// A workspace that is too large for any shape would rule a given case out, and may have been learnt wrongly.

@@ -98,6 +98,10 @@ pub fn blame_kernels(failure: &mut Failure, suspects: &[&Launched]) {
 
 /// Names the kernel of a fault or a rejected launch, if that was seen, and of a stray access if only one can have made it.
 fn with_kernel(mut failure: Failure, launches: &[Launched], backward: bool) -> Failure {
+    if failure.kind == Kind::Exception && backward {
+        // Two files may raise the same words, and a backward pass is written beside its forward kernel.
+        failure.kernel_file = own_kernels(launches, false).into_iter().find_map(Launched::file);
+    }
     let failed =
         |kind| launches.iter().find(|it| it.status != 0 && fault(it.status).is_none() == (kind == Kind::Launch));
     let suspects = match (failure.kind, launches, failed(failure.kind)) {
@@ -269,6 +273,7 @@ impl Ending<'_> {
 #[test]
 fn a_failure_names_a_kernel_only_if_the_launches_show_which() {
     const COPY: &str = "_ZN2at6native18elementwise_kernelILi128ELi2EEEvi";
+    const IN_FILE: &str = "_ZN2at44_GLOBAL__N__511cba56_11_Max_Pool_cu_a80ae5671kIfEEvPT_";
     let named = |kind, launches: &[(&str, i32, bool)]| {
         let launch = |&(symbol, status, backward): &(&str, _, _)| Launched {
             symbol: symbol.into(),
@@ -286,8 +291,12 @@ fn a_failure_names_a_kernel_only_if_the_launches_show_which() {
         assert_eq!(both(kind, statuses).kernel, None);
     }
     assert_eq!(both(Kind::OutOfBounds, [0, 0]).among, ["first", "second"]);
-    let local = named(Kind::Launch, &[("_ZN2at44_GLOBAL__N__511cba56_11_Max_Pool_cu_a80ae5671kIfEEvPT_", 1, false)]);
+    let local = named(Kind::Launch, &[(IN_FILE, 1, false)]);
     assert_eq!(local.kernel_file.unwrap(), "Max_Pool.cu");
+    let forward = Launched { symbol: IN_FILE.into(), grid: [1; 3], status: 0, backward: false };
+    let raised =
+        [false, true].map(|late| with_kernel(Failure::new(Kind::Exception, ""), std::slice::from_ref(&forward), late));
+    assert_eq!(raised.map(|it| (it.kernel, it.kernel_file)), [(None, None), (None, Some("Max_Pool.cu".into()))]);
     let among_others = [(COPY, 0, false), ("_Z5firstIfEvPT_", 0, false), ("second", 0, true)];
     assert_eq!(named(Kind::OutOfBounds, &among_others).kernel.unwrap(), "first");
 }

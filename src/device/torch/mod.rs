@@ -5,7 +5,7 @@ mod ending;
 mod group;
 mod messages;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -48,6 +48,8 @@ const WATCHDOG: i32 = 702;
 const LIBRARY_MEMORY: u64 = 256 << 20;
 /// Outputs up to this size come back with the reply, which saves a round trip.
 const INLINE_BYTES: u64 = 1 << 18;
+/// A case with more may not be run a second time to see whose its fault is.
+const COSTLY_BYTES: u64 = 1 << 26;
 
 pub struct Torch {
     process: Box<dyn Process>,
@@ -75,8 +77,8 @@ pub struct Torch {
     names: HashMap<String, String>,
     /// Set when a run launches a Triton kernel.
     pub has_triton: bool,
-    /// From the first fault on each kernel is waited for, which shows whose a fault is.
-    waits: bool,
+    /// The names of the targets that have caused a GPU fault.
+    have_faulted: HashSet<String>,
     /// Set when a run ends in a GPU fault.
     pub faulted: bool,
     /// Set when a run has to load its target, and perhaps start a process.
@@ -126,7 +128,7 @@ impl Torch {
             launches: Vec::new(),
             names: HashMap::new(),
             has_triton: false,
-            waits: false,
+            have_faulted: HashSet::new(),
             faulted: false,
             cold: false,
             allocations: None,
@@ -296,6 +298,12 @@ impl Torch {
         })
     }
 
+    /// Whether each kernel is waited for, which shows whose a fault is. On a busy GPU each wait takes milliseconds.
+    fn waits(&self, target: &Target, plans: &[&Plan]) -> bool {
+        let is_costly = plans.iter().any(|plan| plan.bytes() > COSTLY_BYTES);
+        self.have_faulted.contains(target.name()) || is_costly && !self.have_faulted.is_empty()
+    }
+
     /// The request for these cases and what follows it. Outputs that are `wanted` come back with the reply.
     fn request<'p>(
         &self,
@@ -325,7 +333,7 @@ impl Torch {
                 target: number,
                 send,
                 record: self.allocations.is_some(),
-                waits: self.waits,
+                waits: self.waits(target, plans),
                 cases,
                 bytes: data.len(),
             },
@@ -398,7 +406,7 @@ impl Torch {
         self.has_triton |= ended.has_kernels;
         if ended.status != 0 {
             self.faulted |= fault(ended.status).is_some();
-            self.waits |= self.faulted;
+            self.have_faulted.extend(self.faulted.then(|| target.name().into()));
             self.process.stop();
         } else if ended.raised.as_ref().is_some_and(ending::is_vague) {
             // A library that once lacked memory may go on failing, so only a fresh process's word counts.

@@ -19,6 +19,7 @@ const SLICE: f64 = 2.0;
 const LAST_SLICE: f64 = 1.0;
 const SHORT_AXIS: f64 = 1.0;
 const STRIDE: f64 = 1.0;
+const BESIDE_PLAIN: f64 = 1.0;
 const TENSOR: f64 = 0.7;
 const SLICE_COUNT: f64 = 0.5;
 const DERIVED: f64 = 0.3;
@@ -44,6 +45,7 @@ pub struct Marks {
     large: u64,
     /// Its kernels may not even run.
     pub has_empty: bool,
+    pub has_large: bool,
     pub bytes: u64,
     /// Its time, roughly, as a multiple of the least.
     pub cost: f64,
@@ -107,7 +109,10 @@ impl Crossings {
     /// Returns whether any stride reaches a boundary.
     fn add_strides(&mut self, case: &Case) -> bool {
         let before = self.found.len();
+        let is_first_plain = case.tensors.first().is_some_and(|(_, first)| first.layout.is_row_major());
         for (name, tensor) in &case.tensors {
+            // Such a case may get the kernel that is meant for small, dense tensors.
+            self.add(name, if is_first_plain { i128::from(tensor.layout.span()) - 1 } else { 0 }, BESIDE_PLAIN);
             for (axis, (&n, &stride)) in tensor.layout.shape.iter().zip(&tensor.layout.strides).enumerate() {
                 self.add((name, axis), (i128::from(n) - 1) * i128::from(stride), STRIDE);
             }
@@ -154,6 +159,7 @@ impl Marks {
             manner: manner.map(|(own, worth)| (hash((own, boundaries)), worth)).collect(),
             large: hash((large, scale.map(|scale| scale as u8))),
             has_empty: numels.contains(&0),
+            has_large,
             bytes,
             cost: 1.0 + (bytes as f64 / 6.0 + work as f64 / 8.0) / unit,
         }
@@ -199,6 +205,18 @@ mod tests {
         let has_x =
             |strides| marks(Scale::Huge, [1 << 16, 40_000], strides).has_crossed(&hash((("all", 0usize), 1i128 << 31)));
         assert!(has_x(None) && !has_x(Some([0, 1, 1])));
+    }
+
+    #[test]
+    fn a_long_stride_beside_a_plain_first_input_is_a_crossing_of_its_own() {
+        let space = &Space::of(&built_in(|name| name == "torch/flip").unwrap()[0]).unwrap();
+        let crossings = |stretched: &[&str]| {
+            let mut case = build_case(space, &[("outer".into(), "2".into())], &[], 0).unwrap();
+            stretched.iter().for_each(|&name| case.tensors[name].layout.strides[0] = 1 << 31);
+            Marks::of(space, Some(Scale::Far), &case, &space.manifest.admit(&case).ok().unwrap())
+        };
+        let (alone, both) = (crossings(&["grad_y"]), crossings(&["x", "grad_y"]));
+        assert!(alone.crossings.iter().any(|(own, _)| !both.has_crossed(own)));
     }
 
     #[test]

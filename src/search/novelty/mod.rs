@@ -21,7 +21,7 @@ const BREADTH: f64 = 0.6;
 const THRIFT: f64 = 0.45;
 /// What is left of the worth of a case that is likely to meet an obstacle, for each case that has met it.
 const SHUNNED: f64 = 0.3;
-/// What is left of the worth of a case with an empty tensor.
+/// What is left of the worth of a case with an empty tensor, unless it is the first to have one beside a large one.
 const EMPTY: f64 = 0.1;
 /// A case of this size that is skipped has not fitted. A smaller one says nothing of how much does.
 const MUCH_MEMORY: u64 = 8 << 30;
@@ -33,6 +33,7 @@ pub struct Novelty {
     obstacles: Vec<Obstacle>,
     /// The bytes of the smallest case that did not fit.
     too_many_bytes: Option<u64>,
+    has_had_empty_beside_large: bool,
 }
 
 /// What has kept cases from passing: a stated limit, a defect or a timeout.
@@ -72,7 +73,8 @@ impl Novelty {
             own.iter().copied().chain(marks.paired(own)).map(left).sum::<f64>() / whole.max(1.0).powf(power)
         });
         let may_not_fit = self.too_many_bytes.is_some_and(|bytes| marks.bytes >= bytes / 8 * 7);
-        let doubts = [may_not_fit.then_some(SHUNNED), marks.has_empty.then_some(EMPTY)].into_iter().flatten();
+        let may_not_run = marks.has_empty && (self.has_had_empty_beside_large || !marks.has_large);
+        let doubts = [may_not_fit.then_some(SHUNNED), may_not_run.then_some(EMPTY)].into_iter().flatten();
         let hope: f64 = self.obstacles.iter().map(|obstacle| obstacle.hope(marks)).chain(doubts).product();
         (crossings + manner) * hope / marks.cost.powf(THRIFT)
     }
@@ -81,6 +83,7 @@ impl Novelty {
     pub fn add(&mut self, space: &Space, scale: Option<Scale>, case: &Case, verdict: &Verdict) {
         let Ok(sizes) = space.manifest.admit(case) else { return };
         let marks = Marks::of(space, scale, case, &sizes);
+        self.has_had_empty_beside_large |= marks.has_empty && marks.has_large;
         let cause = match verdict {
             Verdict::Pass(_) => None,
             // A backward pass that raises hides nothing of the forward pass, and costs no fault.
@@ -98,6 +101,10 @@ impl Novelty {
         if let Some(cause) = cause.filter(|_| !marks.crossings.is_empty()) {
             self.add_obstacle(cause, &marks);
         }
+    }
+
+    pub fn forget_lack_of_memory(&mut self) {
+        self.too_many_bytes = None;
     }
 
     fn add_obstacle(&mut self, cause: u64, marks: &Marks) {
@@ -144,6 +151,22 @@ mod tests {
         };
         let (random, chosen) = (crossed(1), crossed(64));
         assert!(4 * chosen > 5 * random, "{random} {chosen}");
+    }
+
+    #[test]
+    fn only_the_first_case_with_an_empty_tensor_beside_a_large_one_is_as_good_as_another() {
+        let space = &Space::of(&crate::target::built_in(|name| name == "torch/repeat_interleave").unwrap()[0]).unwrap();
+        let case = |dim: &str| {
+            let sizes = [("outer", "1"), ("length", "1"), ("inner", "1"), ("repeats", "0")];
+            let sizes = sizes.map(|(name, n)| (name.into(), if name == dim { "2147483649" } else { n }.into()));
+            crate::search::given::build_case(space, &sizes, &[], 0).unwrap()
+        };
+        let marks =
+            Marks::of(space, Some(Scale::Huge), &case("inner"), &space.manifest.admit(&case("inner")).ok().unwrap());
+        let mut novelty = Novelty::default();
+        let first = novelty.worth(&marks);
+        novelty.add(space, Some(Scale::Huge), &case("outer"), &Verdict::Pass(Default::default()));
+        assert!(novelty.worth(&marks) <= EMPTY * first && first > 0.0);
     }
 
     #[test]

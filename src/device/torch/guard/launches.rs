@@ -13,6 +13,8 @@ const EXIT: u32 = 1;
 const PLAIN: [u32; 4] = [307, 442, 477, 478];
 const CONFIGURED: [u32; 2] = [652, 653];
 const MAX_KERNELS: usize = 256;
+/// On a busy GPU, a wait after each of thousands of launches would use up a pass's timeout.
+const MAX_WAITS: u32 = 64;
 
 type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, &CallbackData);
 /// `cuptiSubscribe` and `cuptiEnableCallback`.
@@ -48,6 +50,7 @@ struct Watch {
     launches: Vec<Launch>,
     /// If it is there, each kernel is waited for, so that a fault is its own.
     waiting_on: Option<Context>,
+    waits: u32,
 }
 
 // SAFETY: CUDA's handles are valid on any thread that has entered their context, as one that launches has.
@@ -75,7 +78,7 @@ pub fn listen(is_on: bool) -> bool {
 
 pub fn start(waiting_on: Option<Context>) {
     listen(true);
-    *watch() = Some(Watch { launches: Vec::new(), waiting_on });
+    *watch() = Some(Watch { launches: Vec::new(), waiting_on, waits: 0 });
 }
 
 /// A line for each kernel since the start: its status, its grid and its symbol.
@@ -90,13 +93,14 @@ unsafe extern "C" fn on_launch(_: *mut c_void, _: u32, id: u32, data: &CallbackD
         return;
     }
     let mut watch = watch();
-    let Some(Watch { launches, waiting_on }) = watch.as_mut() else { return };
+    let Some(Watch { launches, waiting_on, waits }) = watch.as_mut() else { return };
     // SAFETY: during a callback at a call's exit, CUPTI keeps its parameters, its result and the symbol valid.
     let (grid, mut status, symbol) = unsafe {
         let grid = if CONFIGURED.contains(&id) { *(*data.params).first } else { (*data.params).grid };
         (grid, *data.status, CStr::from_ptr(data.symbol).to_string_lossy())
     };
-    match waiting_on {
+    *waits = waits.saturating_add(1);
+    match waiting_on.filter(|_| *waits <= MAX_WAITS) {
         Some(context) if status == 0 => status = context.synchronize().map_or_else(|fault| fault as i32, |()| 0),
         // Any other error may be an earlier kernel's fault.
         None if status != Status::CUDA_ERROR_INVALID_VALUE as i32 => status = 0,
