@@ -22,6 +22,8 @@ const HUGE_TRIES: u32 = 4;
 /// In the large lane a case counts as the geometric mean of its time and this. One timeout would otherwise use up
 /// a target's share, and a target with quick cases would get far more than it has boundaries.
 const USUAL_LARGE: Duration = Duration::from_millis(200);
+/// A library with dozens of kernels chooses among most of them by small sizes, so they earn it no more large cases.
+const MAX_LARGE_WEIGHT: f64 = 12.0;
 
 /// Which scales a job runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -139,7 +141,7 @@ impl Account {
         match lane {
             Lane::All => time,
             // The plainest op still needs a case at each boundary.
-            Lane::Large => time.div_f64(weight.sqrt()),
+            Lane::Large => time.div_f64(weight.min(MAX_LARGE_WEIGHT).sqrt()),
             Lane::Small => time.div_f64(weight),
         }
     }

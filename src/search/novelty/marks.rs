@@ -17,6 +17,7 @@ pub type Mark = (u64, f64);
 const DIM: f64 = 3.0;
 const SLICE: f64 = 2.0;
 const LAST_SLICE: f64 = 1.0;
+const SPREAD: f64 = 1.0;
 const SHORT_AXIS: f64 = 1.0;
 const STRIDE: f64 = 1.0;
 const BESIDE_PLAIN: f64 = 1.0;
@@ -92,6 +93,10 @@ impl Crossings {
         let product = |axes: &[u64]| i128::from(axes.iter().fold(1, |all: u64, &n| all.saturating_mul(n)));
         let numel = product(shape);
         self.add(("all", index), numel - 1, TENSOR);
+        // A long dim is often refused, or cut to 32 bits, before anything is multiplied by it. So it does not
+        // stand for a product of shorter ones.
+        let is_spread = shape.iter().all(|&n| i128::from(n) < self.boundaries[0] - LAST_STEP);
+        self.add(("spread", index), if is_spread { numel - 1 } else { 0 }, SPREAD);
         // Code for 32-bit offsets is often chosen up to the boundary, and may count in bytes.
         if (self.boundaries[0] / 2 + 1..=self.boundaries[0]).contains(&numel) {
             self.found.push((hash(("near", index)), NEARLY_LARGE));
@@ -101,7 +106,8 @@ impl Crossings {
             let [count, length] = [&shape[..axis], &shape[axis..]].map(product);
             self.add(("count", index, axis), count - 1, SLICE_COUNT);
             self.add(("length", index, axis), length - 1, SLICE);
-            self.add(("last", index, axis), numel - length, LAST_SLICE);
+            self.add(("spread", index, axis), if is_spread { length - 1 } else { 0 }, SLICE);
+            self.add(("last", index, axis, is_spread), numel - length, LAST_SLICE);
         }
         numel
     }
@@ -198,6 +204,13 @@ mod tests {
         assert!(marks(Scale::Huge, [1 << 20, 1], None).crossings.is_empty());
         let short = marks(Scale::Huge, [1, 1 << 20], None);
         assert_eq!((short.crossings.len(), short.manner.len()), (1, 0));
+    }
+
+    #[test]
+    fn a_long_dim_does_not_stand_for_a_product_of_shorter_ones() {
+        let [long, product] = [[2, 1 << 31], [1 << 16, 1 << 16]].map(|sizes| marks(Scale::Huge, sizes, None));
+        let spread = hash((("spread", 0usize), 1i128 << 31));
+        assert!(product.has_crossed(&spread) && !long.has_crossed(&spread));
     }
 
     #[test]
