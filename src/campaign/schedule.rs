@@ -33,6 +33,8 @@ pub enum Lane {
     Large,
     /// The others run what needs little.
     Small,
+    /// Or they make dry runs of huge cases.
+    Dry,
 }
 
 impl Lane {
@@ -43,6 +45,7 @@ impl Lane {
             Self::All => [0.12, 0.22, 0.2, 0.4, 0.06],
             Self::Large => [0.0, 0.0, 0.0, 0.94, 0.06],
             Self::Small => [0.24, 0.34, 0.29, 0.0, 0.13],
+            Self::Dry => [0.0, 0.0, 0.0, 1.0, 0.0],
         }
     }
 }
@@ -114,9 +117,9 @@ pub enum Batching {
 struct Account {
     issued: u64,
     /// By lane. The target with the least comes next.
-    total: [Duration; 3],
+    total: [Duration; 4],
     /// By lane and scale.
-    spent: [[Duration; 5]; 3],
+    spent: [[Duration; 5]; 4],
     /// By scale.
     done: [u64; 5],
     batching: Batching,
@@ -125,11 +128,11 @@ struct Account {
     closed: bool,
     /// It gets no more turns in the large lane.
     is_kept_small: bool,
+    has_no_dry_runs: bool,
     /// How many jobs with a lane are at it. Another would meet the same failure, and wait for its triage.
     running: u32,
     /// How many more of its huge cases run only if they pass 2^31 elements.
     huge_tries: u32,
-    has_had_huge: bool,
     /// Its claim to time, where jobs have lanes. `None` counts as 1.
     weight: Option<f64>,
 }
@@ -141,9 +144,18 @@ impl Account {
         match lane {
             Lane::All => time,
             // The plainest op still needs a case at each boundary.
-            Lane::Large => time.div_f64(weight.min(MAX_LARGE_WEIGHT).sqrt()),
+            Lane::Large | Lane::Dry => time.div_f64(weight.min(MAX_LARGE_WEIGHT).sqrt()),
             Lane::Small => time.div_f64(weight),
         }
+    }
+
+    fn takes_turns_in(&self, lane: Lane) -> bool {
+        !self.closed
+            && match lane {
+                Lane::All | Lane::Small => true,
+                Lane::Large => !self.is_kept_small,
+                Lane::Dry => self.checked && !(self.is_kept_small || self.has_no_dry_runs),
+            }
     }
 
     fn is_starting(&self) -> bool {
@@ -226,8 +238,7 @@ impl Schedule {
 
     /// Each target gets a case past 2^31 elements, at the latest once half of the time is spent.
     pub fn insist_on_huge_cases(&mut self) {
-        let lacking = self.accounts.iter_mut().filter(|account| !(account.has_had_huge || account.is_kept_small));
-        lacking.for_each(|account| account.huge_tries = HUGE_TRIES);
+        self.accounts.iter_mut().for_each(|account| account.huge_tries = HUGE_TRIES);
     }
 
     pub fn set_weights(&mut self, weights: impl IntoIterator<Item = f64>) {
@@ -237,12 +248,12 @@ impl Schedule {
     /// One that was skipped may be followed by a few others.
     pub fn count_huge_case(&mut self, target: usize, verdict: &Verdict) {
         if !matches!(verdict, Verdict::Skip(_) | Verdict::Refused(_)) {
-            (self.accounts[target].has_had_huge, self.accounts[target].huge_tries) = (true, 0);
+            self.accounts[target].huge_tries = 0;
         }
     }
 
     fn lacking_a_huge_case(&self, lane: Lane) -> Option<usize> {
-        let is_late = self.progress() >= 0.5 && lane != Lane::Small;
+        let is_late = self.progress() >= 0.5 && matches!(lane, Lane::All | Lane::Large);
         let lacks = |it: &Account| it.huge_tries > 0 && it.checked && !it.closed && it.running == 0;
         is_late.then(|| self.accounts.iter().position(lacks)).flatten()
     }
@@ -266,7 +277,7 @@ impl Schedule {
         // However short the time, every target gets a few tries at having a case checked.
         let in_time = !self.is_overdue();
         let is_open = |account: &Account| {
-            !(account.closed || account.is_kept_small && lane == Lane::Large)
+            account.takes_turns_in(lane)
                 && self.cases.is_none_or(|cases| self.shard.index(account.issued) < cases)
                 && (in_time || account.is_starting())
         };
@@ -281,18 +292,27 @@ impl Schedule {
         let (spent, shares) = (account.spent[lane as usize], lane.shares());
         let due = |scale: usize| (spent[scale] + self.usual[scale] / 4).div_f64(shares[scale]);
         let scales = (0..shares.len()).filter(|&scale| shares[scale] > 0.0);
-        let is_early = self.spent < self.small_until && lane != Lane::Large;
+        let is_early = self.spent < self.small_until && matches!(lane, Lane::All | Lane::Small);
         let scales = scales.filter(|&scale| !is_early || matches!(Scale::ALL[scale], Scale::Tiny | Scale::Small));
         let scale = self.cases.is_none().then_some(match lacking {
             Some(_) => Scale::Huge,
             None if account.is_starting() || lagging.is_some() => Scale::Tiny,
             None => Scale::ALL[scales.min_by_key(|&scale| due(scale))?],
         });
-        let must_be_huge = scale == Some(Scale::Huge) && account.huge_tries > 0;
+        let must_be_huge = scale == Some(Scale::Huge) && account.huge_tries > 0 && lane != Lane::Dry;
         account.huge_tries -= u32::from(must_be_huge);
         account.running += u32::from(lane != Lane::All);
         account.issued += 1;
         Some(Ticket { target, lane, index: self.shard.index(account.issued - 1), scale, must_be_huge })
+    }
+
+    /// A turn in the large lane for a case that dry runs have found. It counts towards their time.
+    pub fn out_of_turn(&mut self, target: usize) -> Option<Ticket> {
+        let in_time = !self.is_overdue();
+        let account = Some(&mut self.accounts[target]).filter(|it| in_time && it.takes_turns_in(Lane::Large))?;
+        (account.running, account.issued) = (account.running + 1, account.issued + 1);
+        let index = self.shard.index(account.issued - 1);
+        Some(Ticket { target, lane: Lane::Dry, index, scale: Some(Scale::Huge), must_be_huge: false })
     }
 
     /// The job is done with what [`Self::next`] gave it.
@@ -313,7 +333,9 @@ impl Schedule {
             count = count.min(1 + left / jobs as u64);
         }
         // What the large lane draws is too large for a group.
-        let is_alone = account.batching == Batching::Never || done < self.batch_after || first.lane == Lane::Large;
+        let is_alone = account.batching == Batching::Never
+            || done < self.batch_after
+            || matches!(first.lane, Lane::Large | Lane::Dry);
         let more = if is_alone { 0 } else { count.saturating_sub(1) };
         account.issued += more;
         let later = (account.issued - more..account.issued).map(|nth| Ticket { index: self.shard.index(nth), ..first });
@@ -364,6 +386,10 @@ impl Schedule {
 
     pub fn keep_small(&mut self, target: usize) {
         (self.accounts[target].is_kept_small, self.accounts[target].huge_tries) = (true, 0);
+    }
+
+    pub fn end_dry_runs(&mut self, target: usize) {
+        self.accounts[target].has_no_dry_runs = true;
     }
 
     pub fn is_closed(&self, target: usize) -> bool {
@@ -455,12 +481,13 @@ mod tests {
     }
 
     #[test]
-    fn a_later_stage_insists_again_only_where_no_huge_case_has_run() {
-        let mut schedule = Schedule::new(2, Shard::default(), None, Some(Duration::from_secs(100)));
-        schedule.count_huge_case(0, &Verdict::Pass(Default::default()));
-        schedule.count_huge_case(1, &Verdict::Skip("out of memory".into()));
+    fn dry_runs_are_for_targets_that_work_and_use_up_no_try_at_a_huge_case() {
+        let mut schedule = Schedule::new(3, Shard::default(), None, Some(Duration::from_secs(100)));
         schedule.insist_on_huge_cases();
-        assert_eq!([0, 1].map(|target| schedule.accounts[target].huge_tries), [0, HUGE_TRIES]);
+        (schedule.accounts[1].checked, schedule.accounts[2].checked) = (true, true);
+        schedule.end_dry_runs(1);
+        let turns = [(); 2].map(|()| schedule.next(Lane::Dry).map(|ticket| (ticket.target, ticket.scale)).unwrap());
+        assert_eq!((turns, schedule.accounts[2].huge_tries), ([(2, Some(Scale::Huge)); 2], HUGE_TRIES));
     }
 
     #[test]

@@ -5,10 +5,12 @@ mod choice;
 mod compiling;
 mod example;
 mod faults;
+mod scouting;
 mod seeds;
 mod sharing;
 mod stages;
 
+use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -29,6 +31,7 @@ use crate::search::space::Space;
 use crate::target::Target;
 use compiling::Compilations;
 use faults::Faults;
+use scouting::{Lead, Scouting};
 use seeds::KernelSeeds;
 use stages::Stage;
 
@@ -66,6 +69,9 @@ struct State {
     narrowed: Vec<Arc<Space>>,
     /// How long the job with the large lane has spent on shrinking.
     large_triage: Duration,
+    leads: VecDeque<Lead>,
+    /// How many targets had launched each kernel when the stage began.
+    sharers: HashMap<String, f64>,
 }
 
 struct Campaign<'a> {
@@ -81,6 +87,8 @@ struct Campaign<'a> {
     deduplicators: Vec<Mutex<Deduplicator>>,
     compilations: Vec<Mutex<Compilations>>,
     novelties: Vec<Mutex<Novelty>>,
+    /// Each is locked before its target's novelty, and never with the state.
+    scoutings: Vec<Mutex<Scouting>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -122,16 +130,29 @@ pub fn fuzz(targets: &[Arc<Target>], backend: &Backend, settings: &Settings, lis
         kernel_seeds: vec![Default::default(); count],
         narrowed: spaces.clone(),
         large_triage: Duration::ZERO,
+        leads: VecDeque::new(),
+        sharers: HashMap::new(),
     });
     let deduplicator = |(target, space): (&Arc<Target>, &Arc<Space>)| {
         Mutex::new(Deduplicator::new(target.clone(), space.clone(), settings.no_shrink))
     };
     let deduplicators = targets.iter().zip(&spaces).map(deduplicator).collect();
-    let (compilations, novelties) = targets.iter().map(|_| Default::default()).unzip();
+    let (compilations, novelties, scoutings) = targets.iter().map(|_| <(_, _, _)>::default()).collect();
     // A job waits for its judges, so in a short stage with many jobs they need not have a core each.
     let judges = backend.judges(stages[stages.len() - 1].jobs.len(), count);
-    let campaign =
-        &Campaign { targets, spaces, settings, listener, start, judges, state, deduplicators, compilations, novelties };
+    let campaign = &Campaign {
+        targets,
+        spaces,
+        settings,
+        listener,
+        start,
+        judges,
+        state,
+        deduplicators,
+        compilations,
+        novelties,
+        scoutings,
+    };
     for (index, error) in learnt.into_iter().enumerate().filter_map(|(index, known)| Some((index, known.err()?))) {
         lock(&campaign.state).schedule.close(index);
         if backend.can_run(&targets[index]).is_err() { campaign.note(error) } else { campaign.report(index, error) }
@@ -168,11 +189,9 @@ impl Campaign<'_> {
         };
         for (number, stage) in stages.iter().enumerate() {
             left.inspect(|&left| lock(&self.state).schedule.keep_time(now, left, stage.until));
-            if number > 0 {
-                // What did not fit so far may do so now.
-                lock(&self.state).schedule.insist_on_huge_cases();
-                self.novelties.iter().for_each(|novelty| lock(novelty).forget_lack_of_memory());
-            }
+            let mut state = lock(&self.state);
+            state.sharers = sharing::sharers(&state.summary);
+            drop(state);
             stage.equip(&mut oracles);
             let work = |(job, (mut oracle, &(lane, _)))| {
                 self.work(&mut oracle, lane);
@@ -186,7 +205,8 @@ impl Campaign<'_> {
     fn work(&self, oracle: &mut Oracle, lane: Lane) {
         while !oracle.backend.is_interrupted() {
             let mut state = lock(&self.state);
-            let Some(ticket) = state.schedule.next(lane) else { break };
+            let (ticket, lead) = (lane == Lane::Large).then(|| state.next_lead()).flatten().unzip();
+            let Some(ticket) = ticket.or_else(|| state.schedule.next(lane)) else { break };
             // A job's judges serve all of its targets.
             let is_worth_judges =
                 self.is_crowded(oracle) || state.summary.targets[ticket.target].cases.passed >= JUDGES_AFTER;
@@ -196,9 +216,11 @@ impl Campaign<'_> {
             drop(state);
             // What the last ticket left there may be another target's.
             oracle.misaligned = None;
-            let tried = match batch.filter(|batch| batch.len() > 1) {
-                Some(batch) => self.try_batches(oracle, &batch),
-                None => (self.space_for(oracle, ticket))
+            let tried = match (lead, batch.filter(|batch| batch.len() > 1)) {
+                (Some(lead), _) => self.follow(oracle, ticket, lead),
+                _ if lane == Lane::Dry => self.scout(oracle, ticket),
+                (_, Some(batch)) => self.try_batches(oracle, &batch),
+                _ => (self.space_for(oracle, ticket))
                     .and_then(|space| self.try_case(oracle, ticket, &self.series(oracle, ticket), &space)),
             };
             if let Err(error) = tried.and_then(|()| self.follow_up_misaligned(oracle, ticket.target)) {
@@ -272,11 +294,21 @@ impl Campaign<'_> {
     }
 
     fn try_case(&self, oracle: &mut Oracle, ticket: Ticket, series: &Series, space: &Space) -> Result<()> {
-        let (start, target, backend) = (Instant::now(), &self.targets[ticket.target], oracle.backend);
-        if let Some(parent) = series.parent(ticket.index).filter(|_| ticket.scale == Some(Scale::Huge)) {
-            lock(&self.state).kernel_seeds[ticket.target].give_up(parent);
-        }
+        let start = Instant::now();
         let Some(case) = self.choose(ticket, series, space)? else { return Ok(()) };
+        self.run_case(oracle, (ticket, start), space, case, |_, _| {})
+    }
+
+    /// `on_verdict` comes before any triage.
+    fn run_case(
+        &self,
+        oracle: &mut Oracle,
+        (ticket, start): (Ticket, Instant),
+        space: &Space,
+        case: Case,
+        on_verdict: impl FnOnce(&Case, &Verdict),
+    ) -> Result<()> {
+        let (target, backend) = (&self.targets[ticket.target], oracle.backend);
         let (tags, faults) = (Tags::of(target, &case), lock(&self.state).faults[ticket.target]);
         oracle.compiled_beside = Duration::ZERO;
         let guards = faults.guards(self.is_scarce(ticket) && target.profile().sink_is_costly);
@@ -290,8 +322,9 @@ impl Campaign<'_> {
             return Ok(());
         }
         lock(&self.compilations[ticket.target]).add(target, Some(&case), start.elapsed(), answer.compile_time);
+        on_verdict(&case, &answer.verdict);
         if is_news {
-            lock(&self.novelties[ticket.target]).add(space, ticket.scale, &case, &answer.verdict);
+            lock(&self.novelties[ticket.target]).add(space, ticket.scale, &case, &answer.verdict, &answer.kernels);
         }
         // Compiling is not searching.
         let start = start + answer.compile_time + oracle.compiled_beside;

@@ -92,6 +92,8 @@ pub struct TargetSummary {
     pub guards: Vec<Guards>,
     /// Cases that went through the emulator's checkers beside a GPU. They count nowhere else.
     pub emulated: u64,
+    /// Huge cases of which only the host code ran. They too count nowhere else.
+    pub dry_runs: u64,
     pub covered: Covered,
     /// What became of the case with the sizes of the user's example, if there is one.
     pub own_shape: Option<Status>,
@@ -153,6 +155,7 @@ impl TargetSummary {
             digest: 0,
             guards: Vec::new(),
             emulated: 0,
+            dry_runs: 0,
             covered: Covered::default(),
             own_shape: None,
             compiles_for: Vec::new(),

@@ -1,6 +1,6 @@
 //! How a campaign and its triage treat a GPU, on a scripted one.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Settings, Summary, fuzz};
@@ -183,22 +183,49 @@ fn among_many_targets_an_empty_dim_that_faults_is_left_out() {
     assert!(faults(&log) > 0 && failed.max() < Some(8) && summary.errors.is_empty(), "{summary:?}");
 }
 
-#[test]
-fn with_jobs_to_spare_small_cases_come_first_and_then_large_ones_that_fit_side_by_side() {
-    /// For each case, the GiB that it takes.
-    static SIZES: Mutex<Vec<u64>> = Mutex::new(Vec::new());
-    let (mut backend, _) = scripted::gpu(|_, case| {
-        SIZES.lock().unwrap().push(case.tensors.values().map(|tensor| tensor.bytes()).sum::<u64>() >> 30);
-        Shows::Nothing
-    });
+/// A campaign in stages, on a GPU of 78 GiB.
+fn staged(script: Script) -> Ran {
+    let mut targets = like_stock_ops(["relu"; 6]);
+    for target in &mut targets {
+        let profile = &mut Arc::get_mut(&mut Arc::get_mut(target).unwrap().manifest).unwrap().profile;
+        (profile.has_dry_runs, profile.is_slow_when_huge) = (true, true);
+    }
+    let (mut backend, log) = scripted::gpu(script);
     (backend.info.free_memory, backend.max_memory) = (78 << 30, 75 << 30);
     let (corpus, time) = (tempfile::tempdir().unwrap(), Some(Duration::from_secs(4)));
     let settings = Settings { time, jobs: 5, corpus: corpus.path().into(), ..Settings::default() };
-    fuzz(&like_stock_ops(["relu"; 6]), &backend, &settings, &|_| {}).unwrap();
-    let sizes = SIZES.lock().unwrap();
-    let [large, too_large] = [1, 23].map(|most| sizes.iter().position(|&size| size > most).unwrap());
-    let side_by_side = &sizes[large..too_large];
-    assert!(large > 10 && side_by_side.iter().filter(|&&size| size > 1).count() > 10, "{large} {too_large}");
+    (fuzz(&targets, &backend, &settings, &|_| {}).unwrap(), log.lock().unwrap().clone())
+}
+
+fn is_tall(case: &Case) -> bool {
+    case.dims["rows"] > 1 << 31
+}
+
+#[test]
+fn what_a_dry_run_foresees_is_shrunk_there_and_found_by_a_real_run() {
+    let (summary, log) = staged(|on, case| match on {
+        _ if !is_tall(case) => Shows::Nothing,
+        // No real case would meet this one size by chance, or shrink to it.
+        On::Gpu(_) if case.dims.values().product::<i64>() != (1 << 31) + 1 || case.dtype.size() != 4 => Shows::Nothing,
+        _ => Shows::Rejected,
+    });
+    assert!(log.iter().position(|(on, _)| *on == On::Host) > Some(10), "small cases come first");
+    assert!(summary.targets.iter().all(|target| target.dry_runs > 0 && target.findings.len() == 1), "{summary:?}");
+    assert!(saved(&summary).all(|saved| saved.case.dims["rows"] == (1 << 31) + 1));
+}
+
+#[test]
+fn a_failure_that_only_dry_runs_show_is_no_finding() {
+    let (summary, log) =
+        staged(|on, case| if on == On::Host && is_tall(case) { Shows::Rejected } else { Shows::Nothing });
+    assert!(log.contains(&(On::Host, Shows::Rejected)));
+    assert!(summary.targets.iter().all(|target| target.cases.failed == 0 && target.findings.is_empty()));
+}
+
+#[test]
+fn a_target_whose_dry_runs_cost_their_process_gets_few_and_real_huge_cases_all_the_same() {
+    let (summary, _) = staged(|on, _| if on == On::Host { Shows::Fault } else { Shows::Nothing });
+    assert!(summary.targets.iter().all(|target| (3..6).contains(&target.dry_runs) && target.huge > 0), "{summary:?}");
 }
 
 /// The elements that are left of 81 million, whether shrinking stopped early, and what the GPU showed meanwhile.

@@ -69,6 +69,8 @@ pub struct TargetEntry {
     pub cases_over_2_31: u64,
     pub cases_digest: String,
     pub cases_emulated_beside: u64,
+    #[serde(default)]
+    pub dry_runs: u64,
     pub guards: Vec<Guards>,
     pub edges: IndexMap<String, Edge>,
     pub coverage: Option<CoverageReport>,
@@ -261,6 +263,7 @@ impl TargetEntry {
             cases_over_2_31: summary.huge,
             cases_digest: format!("{:016x}", summary.digest),
             cases_emulated_beside: summary.emulated,
+            dry_runs: summary.dry_runs,
             guards: summary.guards.clone(),
             edges: summary.edges.clone(),
             coverage: target.cuda.as_ref().and_then(|cuda| summary.covered.report(cuda)),

@@ -176,6 +176,7 @@ impl TargetEntry {
         self.elements_checked += other.elements_checked;
         self.cases_over_2_31 += other.cases_over_2_31;
         self.cases_emulated_beside += other.cases_emulated_beside;
+        self.dry_runs += other.dry_runs;
         let digest = |hex: &str| u64::from_str_radix(hex, 16).unwrap_or(0);
         self.cases_digest = format!("{:016x}", digest(&self.cases_digest).wrapping_add(digest(&other.cases_digest)));
         for (ours, theirs) in [

@@ -122,6 +122,10 @@ pub(super) fn notes(document: &Document) -> Vec<String> {
         let cases = plural(emulated, "case");
         notes.push(format!("the emulator ran {cases} beside the GPU, for its checkers and the branch counts"));
     }
+    let dry_runs: u64 = document.targets.iter().map(|target| target.dry_runs).sum();
+    if dry_runs > 0 {
+        notes.push(format!("{} without kernels helped to choose the huge cases", plural(dry_runs, "dry run")));
+    }
     let launched = || document.targets.iter().flat_map(|target| &target.kernels);
     let all: IndexSet<_> = launched().map(|(kernel, _)| kernel).collect();
     let huge: IndexSet<_> = launched().filter_map(|(kernel, had_huge_case)| had_huge_case.then_some(kernel)).collect();

@@ -28,8 +28,8 @@ const CPU_MEMORY: u64 = 256 << 20;
 const JOB_MEMORY: u64 = 3 << 30;
 /// Two 16-bit tensors past 2^31 elements, with as much again to work in. More jobs never get any of this.
 const HUGE_CASE_MEMORY: u64 = 16 << 30;
-/// Four such tensors, as in a case with a backward pass, and some room to work in.
-const BOTH_PASSES_MEMORY: u64 = 22 << 30;
+/// What each of many jobs may come to hold while they run the small cases of all stock ops.
+const BUSY_JOB_MEMORY: u64 = 6 << 30;
 /// The most jobs on a GPU that run small and huge cases at one time, and that take them in stages.
 pub const FEW_JOBS: usize = 4;
 const MANY_JOBS: usize = 8;
@@ -251,9 +251,10 @@ impl Backend {
         self.max_memory.min(self.info.free_memory.saturating_sub(JOB_MEMORY * jobs as u64))
     }
 
-    /// How many jobs have room for a huge case each. Three keep a GPU busy.
-    pub fn huge_cases_at_once(&self) -> usize {
-        (2..=3).rfind(|&jobs| self.memory_beside(jobs) >= jobs as u64 * BOTH_PASSES_MEMORY).unwrap_or(1)
+    /// Whether many jobs can run these targets' small cases, and some of them dry runs after that.
+    pub fn suits_stages(&self, targets: &[Arc<Target>]) -> bool {
+        let is_roomy = self.info.free_memory >= MANY_JOBS as u64 * BUSY_JOB_MEMORY && self.info.guard_width > 0;
+        is_roomy && !self.info.is_exclusive && targets.iter().all(|target| target.profile().has_dry_runs)
     }
 
     /// Slow host code keeps several cores busy beside one GPU. Under `--cases` any job may
@@ -261,7 +262,7 @@ impl Backend {
     pub fn default_jobs(&self, targets: &[Arc<Target>], is_timed: bool, is_long: bool) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let few = ((self.info.free_memory.saturating_sub(HUGE_CASE_MEMORY) / JOB_MEMORY) as usize).clamp(1, FEW_JOBS);
-        let has_stages = is_long && self.huge_cases_at_once() > 1;
+        let has_stages = is_long && self.suits_stages(targets);
         let fitting = few.max(if has_stages { MANY_JOBS.min(cores / 2).min(targets.len() / 2) } else { 0 });
         match self.is_gpu() {
             true if self.info.is_exclusive => 1,

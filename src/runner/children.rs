@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::execute::{Batch, BatchResult, Executor, Options, Outcome};
 use super::supervisor::Supervisor;
 use super::worker::{Work, Worker};
-use super::{Reply, Runner, Survey, python};
+use super::{DryRun, Forecast, Reply, Runner, Survey, python};
 use crate::device::torch::Torch;
 use crate::device::{Device, Guards, PerTarget, Run};
 use crate::model::case::Case;
@@ -146,6 +146,15 @@ impl Runner for Children {
         }
         let survey = self.torch.allocations.take().map(|allocations| Survey { allocations, grids });
         Ok(if matches!(run?, Run::Complete) { survey } else { None })
+    }
+
+    fn dry_run(&mut self, target: &Arc<Target>, case: &Case, max_memory: u64) -> DryRun {
+        (self.torch.max_memory, self.torch.timeout) = (max_memory, None);
+        let plan = target.manifest.admit(case).map_err(Refusal::into_error).and_then(|sizes| target.plan(case, &sizes));
+        // An error that is not the dry run's own doing shows in a real run.
+        let forecast = plan.and_then(|plan| self.torch.dry_run(target, &plan)).unwrap_or(Forecast::Unknown);
+        let kernels = self.take_launches(target).into_iter().map(|(kernel, _)| kernel).collect();
+        DryRun { forecast, kernels, spent: self.torch.is_spent() }
     }
 
     fn prepare(&mut self, target: &Arc<Target>, case: &Case) -> Result<Prepared> {

@@ -31,6 +31,7 @@ use crate::target::Target;
 use crate::target::learnt::{self, Question};
 use execute::{Batch, BatchResult, Options, Outcome};
 
+pub use crate::device::torch::Forecast;
 pub use backend::{Backend, Budget, DeviceChoice, FEW_JOBS};
 pub use oracle::{Answer, DID_NOT_FIT, ONLY_EMULATED, Oracle};
 pub use tags::{EDGE_CLASSES, Edge, Tags, promised_edges};
@@ -50,6 +51,11 @@ pub trait Runner: Send {
 
     /// `None` unless the target runs the case cleanly.
     fn survey(&mut self, target: &Arc<Target>, case: &Case, max_memory: u64) -> Result<Option<Survey>>;
+
+    /// Runs a target's host code, with buffers that have no memory and launches that are only checked.
+    fn dry_run(&mut self, _target: &Arc<Target>, _case: &Case, _max_memory: u64) -> DryRun {
+        DryRun { forecast: Forecast::Unknown, kernels: Vec::new(), spent: true }
+    }
 
     /// The case with the inputs that the target's `prepare` makes of it. `run` and `emulate` do this themselves.
     fn prepare(&mut self, _target: &Arc<Target>, case: &Case) -> Result<Prepared> {
@@ -81,6 +87,13 @@ pub struct Survey {
     pub allocations: Vec<u64>,
     /// Each launch's kernel and grid, where those can be seen.
     pub grids: Vec<(String, [u32; 3])>,
+}
+
+pub struct DryRun {
+    pub forecast: Forecast,
+    pub kernels: Vec<String>,
+    /// It cost its process, or could not be made.
+    pub spent: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::execute::{Batch, BatchResult, Options, Outcome};
 use super::pool::Pool;
 use super::worker::DeviceId;
-use super::{Backend, Budget, Reply, Runner};
+use super::{Backend, Budget, DryRun, Forecast, Reply, Runner};
 use crate::device::{DeviceInfo, Guards};
 use crate::model::case::Case;
 use crate::model::error::Result;
@@ -20,6 +20,8 @@ pub enum On {
     /// In a batch, which settles nothing here.
     Batch(Guards),
     Emulator,
+    /// In a dry run.
+    Host,
 }
 
 /// What a script makes of a case.
@@ -97,6 +99,15 @@ impl Runner for Scripted {
 
     fn survey(&mut self, _: &Arc<Target>, _: &Case, _: u64) -> Result<Option<super::Survey>> {
         Ok(None)
+    }
+
+    fn dry_run(&mut self, _: &Arc<Target>, case: &Case, _: u64) -> DryRun {
+        let Reply { outcome, kernels, spent, .. } = self.play(On::Host, case);
+        let forecast = match outcome {
+            Ok(Outcome::Verdict(Verdict::Fail(failure))) => Forecast::Fails(failure),
+            _ => Forecast::Launches,
+        };
+        DryRun { forecast, kernels, spent }
     }
 
     fn refresh(&mut self) {}

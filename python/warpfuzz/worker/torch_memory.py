@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -103,6 +103,7 @@ class Settings(ctypes.Structure):
         ("has_sinks", ctypes.c_bool),
         ("only_slack", ctypes.c_bool),
         ("flush_end", ctypes.c_bool),
+        ("is_dry", ctypes.c_bool),
         ("input_poison", ctypes.c_uint16),
         ("output_poison", ctypes.c_uint16),
         ("input_sink_poison", ctypes.c_uint16),
@@ -155,10 +156,25 @@ class GpuMemory:
         self.probe = torch.zeros(1, device=device)
         self.found = (ctypes.c_uint64 * 3)()
         self.words: Tensor | None = None
+        self.dry_stream: torch.cuda.Stream | None = None
+        self.is_dry = False
+
+    def make_dry_stream(self) -> torch.cuda.Stream:
+        # cuBLAS and cuDNN cannot start while a stream is being captured.
+        ones = torch.ones(1, 1, 1, 1, device=self.device)
+        torch.conv2d(ones @ ones, ones)
+        stream = ctypes.c_size_t()
+        self.call(self.library.guard_dry_stream(ctypes.byref(stream)))
+        external: Any = torch.cuda.ExternalStream
+        return cast(torch.cuda.Stream, external(stream.value, self.device))
 
     def begin(self, settings: Json, data: bytearray) -> None:
         """Starts the cases that one check covers."""
         self.words = None
+        if settings["is_dry"] != self.is_dry:
+            self.dry_stream = self.dry_stream or self.make_dry_stream()
+            self.is_dry = settings["is_dry"]
+            torch.cuda.set_stream(self.dry_stream if self.is_dry else torch.cuda.default_stream(self.device))
         self.call(self.library.guard_begin(ctypes.byref(Settings(**settings))))
         self.words = torch.frombuffer(data, dtype=torch.int64).to(self.device) if data else None
 
@@ -172,7 +188,7 @@ class GpuMemory:
                 inputs.append(laid_out(storage, spec))
             else:
                 inputs.append(torch.empty_strided(spec["shape"], spec["strides"], dtype=dtype, device=self.device))
-            if spec["span"]:
+            if spec["span"] and not self.is_dry:
                 filled = Input(address=inputs[-1].data_ptr(), span=spec["span"], words=words, **spec["fill"])
                 self.call(self.library.guard_fill(ctypes.byref(filled), spec["checked"]))
         self.call(self.library.guard_seal())

@@ -7,6 +7,7 @@ use crate::campaign::schedule::{Lane, Ticket};
 use crate::model::case::Case;
 use crate::model::error::Result;
 use crate::search::generate::{Scale, Series};
+use crate::search::novelty::Candidate;
 use crate::search::space::Space;
 
 /// How many cases are drawn to choose a huge one from, and otherwise.
@@ -28,19 +29,27 @@ impl Campaign<'_> {
     pub(super) fn choose(&self, ticket: Ticket, series: &Series, space: &Space) -> Result<Option<Case>> {
         let (target, is_huge) = (&self.targets[ticket.target], ticket.scale == Some(Scale::Huge));
         let is_chosen = self.is_scarce(ticket) && (ticket.must_be_huge || !ticket.index.is_multiple_of(UNCHOSEN));
-        let draw = |nth| {
-            let case = series.alternative(space, ticket.index, nth);
-            case.map(|case| (!ticket.must_be_huge || target.is_huge(&case)).then_some(case)).transpose()
-        };
+        let (faults, suits) =
+            (lock(&self.state).faults[ticket.target], |case: &Case| !ticket.must_be_huge || target.is_huge(case));
+        let scouted = (is_chosen && is_huge).then(|| self.scouted(ticket, |case| suits(case) && !faults.warn_of(case)));
+        if let Some(Some(case)) = scouted {
+            return Ok(Some(case));
+        } else if let Some(parent) = series.parent(ticket.index).filter(|_| is_huge) {
+            lock(&self.state).kernel_seeds[ticket.target].give_up(parent);
+        }
+        let draw = |nth| series.alternative(space, ticket.index, nth).map(|case| Some(case).filter(suits)).transpose();
         if !is_chosen {
             return (0..FEW).find_map(draw).transpose();
         }
         let mut wanted: Vec<Case> =
             (0..if is_huge { MANY } else { FEW }).into_par_iter().filter_map(draw).collect::<Result<_>>()?;
-        let faults = lock(&self.state).faults[ticket.target];
         if !wanted.iter().all(|case| faults.warn_of(case)) {
             wanted.retain(|case| !faults.warn_of(case));
         }
-        Ok(lock(&self.novelties[ticket.target]).choose(space, ticket.scale, wanted))
+        Ok(lock(&self.novelties[ticket.target]).choose(
+            space,
+            ticket.scale,
+            wanted.into_iter().map(Candidate::from).collect(),
+        ))
     }
 }

@@ -28,15 +28,21 @@ pub(super) fn is_crowded(targets: &[Arc<Target>], settings: &Settings, backend: 
     targets.len() > settings.jobs && is_shared(targets, settings, backend)
 }
 
+/// How many targets have launched each kernel.
+pub(super) fn sharers(summary: &Summary) -> HashMap<String, f64> {
+    let mut sharers = HashMap::new();
+    for kernel in summary.targets.iter().flat_map(|target| target.kernels.keys()) {
+        *sharers.entry(kernel.clone()).or_default() += 1.0;
+    }
+    sharers
+}
+
 /// Each target's claim to time. It grows with its dims, since each has its own boundaries, and with its kernels,
 /// of which one that several targets launch is split among them.
 pub(super) fn weights(targets: &[Arc<Target>], summary: &Summary) -> Vec<f64> {
-    let mut sharers: HashMap<&str, f64> = HashMap::new();
-    for kernel in summary.targets.iter().flat_map(|target| target.kernels.keys()) {
-        *sharers.entry(kernel).or_default() += 1.0;
-    }
+    let sharers = sharers(summary);
     let weight = |(index, target): (usize, &Arc<Target>)| {
-        let kernels: f64 = summary.targets[index].kernels.keys().map(|kernel| 1.0 / sharers[kernel.as_str()]).sum();
+        let kernels: f64 = summary.targets[index].kernels.keys().map(|kernel| 1.0 / sharers[kernel]).sum();
         let dims = target.schema().vars.iter().filter(|var| var.is_dim).count();
         (1 + dims) as f64 * kernels.sqrt().clamp(0.5, 5.0)
     };

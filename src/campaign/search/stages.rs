@@ -1,7 +1,7 @@
 //! Which jobs run which cases, and with how much of the GPU's memory.
 //!
 //! A GPU runs one process at a time, so small cases and large ones slow each other down. A campaign with jobs to
-//! spare runs them in stages.
+//! spare runs them in stages. Only one job ever has large cases: several at once have stalled a GPU for seconds.
 
 use std::sync::Arc;
 
@@ -11,9 +11,8 @@ use crate::campaign::schedule::Lane;
 use crate::runner::{Backend, FEW_JOBS, Oracle};
 use crate::target::Target;
 
-/// The parts of the time after which the stage of small cases is over, and that of large ones side by side.
+/// The part of the time after which the stage of small cases is over.
 const SMALL_UNTIL: f64 = 0.21;
-const SIDE_BY_SIDE_UNTIL: f64 = 0.8;
 
 pub(super) struct Stage {
     /// The lane of each job that is still at work, and the most memory for one of its cases.
@@ -37,16 +36,13 @@ impl Stage {
     }
 
     pub fn all(targets: &[Arc<Target>], settings: &Settings, backend: &Backend) -> Vec<Self> {
-        let large = backend.huge_cases_at_once();
-        if !(is_crowded(targets, settings, backend) && settings.jobs > FEW_JOBS && large > 1) {
+        if !(is_crowded(targets, settings, backend) && settings.jobs > FEW_JOBS && backend.suits_stages(targets)) {
             return vec![Self::whole(targets, settings, backend)];
         }
-        let share = backend.memory_beside(large) / large as u64;
-        vec![
-            Self { jobs: vec![small(backend); settings.jobs], until: SMALL_UNTIL },
-            Self { jobs: vec![(Lane::Large, share); large], until: SIDE_BY_SIDE_UNTIL },
-            Self::with_one_large(backend, large),
-        ]
+        let mut last = Self::with_one_large(backend, FEW_JOBS);
+        let (_, memory) = last.jobs[0];
+        last.jobs[1..].fill((Lane::Dry, memory));
+        vec![Self { jobs: vec![small(backend); settings.jobs], until: SMALL_UNTIL }, last]
     }
 
     pub fn equip(&self, oracles: &mut [Oracle]) {
@@ -58,13 +54,8 @@ impl Stage {
 
     /// Frees the memory that a job has held in the stage before this one, and ends the job if this has no use for it.
     pub fn take_over<'a>(&self, job: usize, mut oracle: Oracle<'a>) -> Option<Oracle<'a>> {
-        let stays = job < self.jobs.len();
-        if stays {
-            oracle.runner.vacate()
-        } else {
-            oracle.runner.refresh()
-        }
-        stays.then_some(oracle)
+        oracle.runner.refresh();
+        (job < self.jobs.len()).then_some(oracle)
     }
 }
 
@@ -73,17 +64,17 @@ fn small(backend: &Backend) -> (Lane, u64) {
 }
 
 #[test]
-fn there_are_stages_only_with_many_jobs_more_targets_and_room_for_two_huge_cases() {
+fn there_are_stages_only_with_many_jobs_more_targets_and_a_large_gpu_and_never_two_large_jobs() {
     let targets = crate::target::built_in(|name| name.contains("torch/conv")).unwrap();
     let targets = Vec::from_iter(targets.iter().map(|it| Arc::new(Target::new(it.spec.clone(), None).unwrap())));
     let gibs = |count: usize, jobs, free: u64| {
         let (mut backend, _) = crate::runner::scripted::gpu(|_, _| crate::runner::scripted::Shows::Nothing);
         (backend.info.free_memory, backend.max_memory) = (free << 30, (free - 3) << 30);
         let stages = Stage::all(&targets[..count], &Settings { jobs, ..Settings::default() }, &backend);
-        Vec::from_iter(stages.iter().map(|stage| Vec::from_iter(stage.jobs.iter().map(|(_, memory)| memory >> 30))))
+        let held = |&(lane, memory): &(Lane, u64)| if lane == Lane::Dry { 0 } else { memory >> 30 };
+        Vec::from_iter(stages.iter().map(|stage| Vec::from_iter(stage.jobs.iter().map(held))))
     };
-    assert_eq!(gibs(9, 8, 78), [vec![1; 8], vec![23; 3], vec![69, 1, 1]]);
-    assert_eq!(gibs(9, 5, 56), [vec![1; 5], vec![25; 2], vec![50, 1]]);
+    assert_eq!(gibs(9, 8, 78), [vec![1; 8], vec![66, 0, 0, 0]]);
     assert_eq!([gibs(9, 4, 78), gibs(5, 5, 78)].concat(), [vec![66, 1, 1, 1], vec![63, 1, 1, 1, 1]]);
     assert_eq!(gibs(9, 5, 40), [[25, 1, 1, 1, 1]]);
 }

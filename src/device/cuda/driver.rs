@@ -229,6 +229,27 @@ impl Context {
         ok(unsafe { sys::cuMemsetD16Async(address, pattern, bytes as usize / 2, stream as sys::CUstream) })
     }
 
+    /// A `CUstream` that is ordered with the null stream.
+    pub fn stream(&self) -> Cuda<usize> {
+        // SAFETY: the out-pointer is valid.
+        get(null_mut(), |stream| unsafe { sys::cuStreamCreate(stream, 0) }).map(|stream| stream as usize)
+    }
+
+    /// What is queued on the stream from now on does not run. Libraries may still load their kernels.
+    pub fn begin_capture(&self, stream: usize) -> Cuda {
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: streams are never destroyed.
+        ok(unsafe { sys::cuStreamBeginCapture_v2(stream as sys::CUstream, mode) })
+    }
+
+    pub fn discard_capture(&self, stream: usize) -> Cuda {
+        // SAFETY: streams are never destroyed, the out-pointer is valid, and nothing else has the graph.
+        unsafe {
+            let graph = get(null_mut(), |graph| sys::cuStreamEndCapture(stream as sys::CUstream, graph))?;
+            ok(sys::cuGraphDestroy(graph))
+        }
+    }
+
     /// Waits for the null stream.
     pub fn read(&self, address: u64) -> Cuda<u64> {
         // SAFETY: it writes the eight bytes of a `u64`.

@@ -186,6 +186,8 @@ pub enum Filled {
     OnGpu,
     Here,
     Nowhere,
+    /// No kernel runs that could read them.
+    Dry,
 }
 
 #[derive(Serialize)]
@@ -203,6 +205,7 @@ struct Settings {
     has_sinks: bool,
     only_slack: bool,
     flush_end: bool,
+    is_dry: bool,
     input_poison: u16,
     output_poison: u16,
     input_sink_poison: u16,
@@ -254,7 +257,7 @@ pub fn cases<'a>(
     let (mut words, mut data) = (Vec::new(), Vec::new());
     let mut input = |tensor: &'a Tensor| {
         let (Tensor { dtype, layout, .. }, start) = (tensor, data.len());
-        let values = if filled == Filled::Nowhere {
+        let values = if matches!(filled, Filled::Nowhere | Filled::Dry) {
             Values::Absent(())
         } else if filled == Filled::OnGpu {
             Values::Fill(DeviceFill {
@@ -286,6 +289,7 @@ pub fn cases<'a>(
                 has_sinks: guards == Guards::Sink,
                 only_slack: guards == Guards::Slack,
                 flush_end: plan.placement.flush == Side::End,
+                is_dry: filled == Filled::Dry,
                 input_poison: poison.pattern(false, 1),
                 output_poison: poison.pattern(true, 1),
                 input_sink_poison: poison.pattern(false, 0),

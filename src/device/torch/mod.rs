@@ -1,5 +1,6 @@
 //! Python targets: a callable on PyTorch's tensors, in an interpreter of the user's own, on guarded memory.
 
+mod dry;
 mod emulation;
 mod ending;
 mod group;
@@ -25,6 +26,7 @@ use emulation::{Emulation, Occasion};
 use ending::Ending;
 use messages::{Filled, Launched, Reply, Request};
 
+pub use dry::Forecast;
 pub use emulation::NO_KERNEL;
 pub use ending::{NO_MEMORY, is_internal};
 
@@ -54,6 +56,8 @@ const COSTLY_BYTES: u64 = 1 << 26;
 pub struct Torch {
     process: Box<dyn Process>,
     is_gpu: bool,
+    /// The present run is a dry one.
+    is_dry: bool,
     /// What runs Triton's launches, if the emulator is the device.
     emulation: Option<Emulation>,
     /// The targets that the process knows, each by its position here.
@@ -116,6 +120,7 @@ impl Torch {
         Self {
             process,
             is_gpu,
+            is_dry: false,
             emulation: is_emulated.then(Emulation::default),
             loaded,
             inline,
@@ -292,7 +297,7 @@ impl Torch {
     /// A slow kernel is no bug, but it would use up a campaign.
     fn timeout(&self, target: &Target, plan: &Plan, effort: Effort) -> Duration {
         self.timeout.unwrap_or(match effort {
-            _ if plan.work <= SMALL_WORK => SMALL_TIME,
+            _ if plan.work <= SMALL_WORK || self.is_dry => SMALL_TIME,
             Effort::Thorough => THOROUGH_TIME,
             Effort::Quick => Duration::from_millis(if target.profile().compiles || !self.is_gpu { 4000 } else { 1500 }),
         })
@@ -314,6 +319,7 @@ impl Torch {
     ) -> (messages::Cases<'p>, Vec<u8>) {
         let limit = self.max_memory.saturating_add(LIBRARY_MEMORY);
         let filled = match plans {
+            _ if self.is_dry => Filled::Dry,
             _ if self.is_gpu => Filled::OnGpu,
             [case]
                 if self.emulation.is_some() && !(Occasion { target: None, case: Some(case), effort }).has_values() =>
@@ -358,7 +364,7 @@ impl Torch {
             Loaded::DeviceFull => return Ok(Ok(ending::no_memory())),
             Loaded::Lost(lost) => return Ok(Err(lost)),
         };
-        let is_short = |index: usize| plan.buffers[index].tensor.layout.numel() * 8 <= INLINE_BYTES;
+        let is_short = |index: usize| !self.is_dry && plan.buffers[index].tensor.layout.numel() * 8 <= INLINE_BYTES;
         let (request, data) = self.request((number, target), &[plan], (guards, effort), is_short);
         let occasion = Occasion { target: Some(target), case: Some(plan), effort };
         self.emulation.iter_mut().for_each(Emulation::begin);
@@ -404,7 +410,9 @@ impl Torch {
         }
         self.last.clone_from(&ended.launches);
         self.has_triton |= ended.has_kernels;
-        if ended.status != 0 {
+        if self.is_dry {
+            return self.end_dry_run(&ending, ended).map(Ok);
+        } else if ended.status != 0 {
             self.faulted |= fault(ended.status).is_some();
             self.have_faulted.extend(self.faulted.then(|| target.name().into()));
             self.process.stop();

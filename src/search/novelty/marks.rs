@@ -176,6 +176,11 @@ impl Marks {
         marks.iter().map(|(own, worth)| (hash((own, self.large)), worth * PAIRED))
     }
 
+    /// Each crossing, as one that this kernel makes.
+    pub fn in_kernel(&self, kernel: u64) -> impl Iterator<Item = Mark> {
+        self.crossings.iter().map(move |(own, worth)| (hash((kernel, own)), *worth))
+    }
+
     pub fn has_crossed(&self, crossing: &u64) -> bool {
         self.crossings.iter().any(|(own, _)| own == crossing)
     }

@@ -25,6 +25,32 @@ const SHUNNED: f64 = 0.3;
 const EMPTY: f64 = 0.1;
 /// A case of this size that is skipped has not fitted. A smaller one says nothing of how much does.
 const MUCH_MEMORY: u64 = 8 << 30;
+/// Where a case's kernels are known, this much of its crossings' worth lies in being new to one of them.
+const BY_KERNEL: f64 = 0.5;
+/// A kernel that more targets launch, such as a copy, counts for less.
+const FEW_SHARERS: f64 = 6.0;
+
+/// A case to choose from, with what a dry run has shown of it.
+pub struct Candidate {
+    pub case: Case,
+    /// Its host code takes it, and all of its launches are accepted.
+    launches: bool,
+    kernels: Vec<Mark>,
+}
+
+impl Candidate {
+    /// Each kernel comes with the number of targets that launch it.
+    pub fn new<'a>(case: Case, launches: bool, kernels: impl Iterator<Item = (&'a String, f64)>) -> Self {
+        let kernels = kernels.map(|(kernel, sharers)| (hash(kernel), (FEW_SHARERS / sharers).min(1.0)));
+        Self { case, launches, kernels: kernels.collect() }
+    }
+}
+
+impl From<Case> for Candidate {
+    fn from(case: Case) -> Self {
+        Self { case, launches: false, kernels: Vec::new() }
+    }
+}
 
 /// What a target's large cases have been like so far.
 #[derive(Default)]
@@ -42,11 +68,18 @@ struct Obstacle {
     /// The crossings that all of those cases have had.
     suspects: Vec<u64>,
     cases: u32,
+    /// A dry run would have met it too.
+    is_on_host: bool,
+    kernel: Option<u64>,
 }
 
 impl Obstacle {
     /// How likely a case is to get past it.
-    fn hope(&self, marks: &Marks) -> f64 {
+    fn hope(&self, marks: &Marks, candidate: &Candidate) -> f64 {
+        let is_elsewhere = self.kernel.is_some_and(|kernel| candidate.kernels.iter().all(|(own, _)| *own != kernel));
+        if candidate.launches && (self.is_on_host || is_elsewhere) {
+            return 1.0;
+        }
         let shared = self.suspects.iter().filter(|own| marks.has_crossed(own)).count();
         SHUNNED.powf(f64::from(self.cases) * (shared as f64 / self.suspects.len() as f64).powi(2))
     }
@@ -54,16 +87,24 @@ impl Obstacle {
 
 impl Novelty {
     /// The first of those that are worth most.
-    pub fn choose(&self, space: &Space, scale: Option<Scale>, cases: Vec<Case>) -> Option<Case> {
-        let worth = |case: &Case| {
-            let marks = space.manifest.admit(case).map(|sizes| Marks::of(space, scale, case, &sizes));
-            marks.map_or(0.0, |marks| self.worth(&marks))
-        };
-        let worths: Vec<f64> = cases.par_iter().map(worth).collect();
-        worths.into_iter().zip(cases).min_by(|(a, _), (b, _)| b.total_cmp(a)).map(|(_, case)| case)
+    pub fn choose(&self, space: &Space, scale: Option<Scale>, mut candidates: Vec<Candidate>) -> Option<Case> {
+        self.rank(space, scale, &mut candidates);
+        candidates.into_iter().next().map(|best| best.case)
     }
 
-    fn worth(&self, marks: &Marks) -> f64 {
+    /// Puts those that are worth most first.
+    pub fn rank(&self, space: &Space, scale: Option<Scale>, candidates: &mut Vec<Candidate>) {
+        let with_worth = |candidate: Candidate| {
+            let case = &candidate.case;
+            let marks = space.manifest.admit(case).map(|sizes| Marks::of(space, scale, case, &sizes));
+            (marks.map_or(0.0, |marks| self.worth(&marks, &candidate)), candidate)
+        };
+        let mut ranked: Vec<_> = candidates.par_drain(..).map(with_worth).collect();
+        ranked.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+        candidates.extend(ranked.into_iter().map(|(_, candidate)| candidate));
+    }
+
+    fn worth(&self, marks: &Marks, candidate: &Candidate) -> f64 {
         if marks.crossings.is_empty() {
             return 0.0;
         }
@@ -72,15 +113,19 @@ impl Novelty {
             let whole: f64 = own.iter().map(|(_, worth)| worth).sum();
             own.iter().copied().chain(marks.paired(own)).map(left).sum::<f64>() / whole.max(1.0).powf(power)
         });
+        let whole = marks.crossings.iter().map(|(_, worth)| worth).sum::<f64>().max(1.0).powf(BREADTH);
+        let in_kernel = |&(kernel, share): &Mark| share * marks.in_kernel(kernel).map(left).sum::<f64>() / whole;
+        let by_kernel = candidate.kernels.iter().map(in_kernel).reduce(f64::max).filter(|_| candidate.launches);
+        let crossings = by_kernel.map_or(crossings, |own| BY_KERNEL * own + (1.0 - BY_KERNEL) * crossings);
         let may_not_fit = self.too_many_bytes.is_some_and(|bytes| marks.bytes >= bytes / 8 * 7);
         let may_not_run = marks.has_empty && (self.has_had_empty_beside_large || !marks.has_large);
         let doubts = [may_not_fit.then_some(SHUNNED), may_not_run.then_some(EMPTY)].into_iter().flatten();
-        let hope: f64 = self.obstacles.iter().map(|obstacle| obstacle.hope(marks)).chain(doubts).product();
+        let hope: f64 = self.obstacles.iter().map(|obstacle| obstacle.hope(marks, candidate)).chain(doubts).product();
         (crossings + manner) * hope / marks.cost.powf(THRIFT)
     }
 
     /// A case that did not pass has checked none of its crossings, and one just like it would not either.
-    pub fn add(&mut self, space: &Space, scale: Option<Scale>, case: &Case, verdict: &Verdict) {
+    pub fn add(&mut self, space: &Space, scale: Option<Scale>, case: &Case, verdict: &Verdict, kernels: &[String]) {
         let Ok(sizes) = space.manifest.admit(case) else { return };
         let marks = Marks::of(space, scale, case, &sizes);
         self.has_had_empty_beside_large |= marks.has_empty && marks.has_large;
@@ -95,19 +140,17 @@ impl Novelty {
             }
             Verdict::Skip(why) | Verdict::Refused(why) | Verdict::Inconclusive(why) => Some(hash(why)),
         };
+        let by_kernel = kernels.iter().flat_map(|kernel| marks.in_kernel(hash(kernel)));
         let checked = marks.crossings.iter().chain(&marks.manner).copied().chain(marks.paired(&marks.manner));
+        let checked = checked.chain(by_kernel);
         let tried = checked.filter(|_| cause.is_none() && !marks.has_empty).chain(marks.paired(&marks.crossings));
         tried.for_each(|(mark, _)| *self.counts.entry(mark).or_default() += 1);
         if let Some(cause) = cause.filter(|_| !marks.crossings.is_empty()) {
-            self.add_obstacle(cause, &marks);
+            self.add_obstacle(cause, &marks, verdict);
         }
     }
 
-    pub fn forget_lack_of_memory(&mut self) {
-        self.too_many_bytes = None;
-    }
-
-    fn add_obstacle(&mut self, cause: u64, marks: &Marks) {
+    fn add_obstacle(&mut self, cause: u64, marks: &Marks, verdict: &Verdict) {
         let is_same =
             |known: &&mut Obstacle| known.cause == cause && known.suspects.iter().any(|it| marks.has_crossed(it));
         if let Some(known) = self.obstacles.iter_mut().find(is_same) {
@@ -115,7 +158,10 @@ impl Novelty {
             known.cases += 1;
         } else {
             let suspects = marks.crossings.iter().map(|(own, _)| *own).collect();
-            self.obstacles.push(Obstacle { cause, suspects, cases: 1 });
+            let is_on_host = matches!(verdict, Verdict::Refused(_))
+                || verdict.failure().is_some_and(|failure| matches!(failure.kind, Kind::Launch | Kind::Exception));
+            let kernel = verdict.failure().and_then(|failure| failure.kernel.as_ref()).map(hash);
+            self.obstacles.push(Obstacle { cause, suspects, cases: 1, is_on_host, kernel });
         }
     }
 }
@@ -134,9 +180,9 @@ mod tests {
         let limits = Limits { max_memory: 40 << 30, scale: Some(Scale::Huge) };
         let (series, mut novelty) = (Series { seed, limits, parents: Default::default() }, Novelty::default());
         let run = |index| {
-            let candidates = (0..among).map(|nth| series.alternative(space, index, nth).unwrap()).collect();
+            let candidates = (0..among).map(|nth| series.alternative(space, index, nth).unwrap().into()).collect();
             let case = novelty.choose(space, limits.scale, candidates).unwrap();
-            novelty.add(space, limits.scale, &case, &verdict(&case));
+            novelty.add(space, limits.scale, &case, &verdict(&case), &[]);
             case
         };
         (0..12).map(run).collect()
@@ -164,9 +210,31 @@ mod tests {
         let marks =
             Marks::of(space, Some(Scale::Huge), &case("inner"), &space.manifest.admit(&case("inner")).ok().unwrap());
         let mut novelty = Novelty::default();
-        let first = novelty.worth(&marks);
-        novelty.add(space, Some(Scale::Huge), &case("outer"), &Verdict::Pass(Default::default()));
-        assert!(novelty.worth(&marks) <= EMPTY * first && first > 0.0);
+        let first = novelty.worth(&marks, &case("inner").into());
+        novelty.add(space, Some(Scale::Huge), &case("outer"), &Verdict::Pass(Default::default()), &[]);
+        assert!(novelty.worth(&marks, &case("inner").into()) <= EMPTY * first && first > 0.0);
+    }
+
+    #[test]
+    fn a_case_that_launches_another_kernel_is_new_again_and_clear_of_the_first_ones_fault() {
+        let space = &Space::of(&crate::target::built_in(|name| name == "torch/flip").unwrap()[0]).unwrap();
+        let sizes = [("outer", "2147483649"), ("length", "1"), ("inner", "1")].map(|(dim, n)| (dim.into(), n.into()));
+        let case = crate::search::given::build_case(space, &sizes, &[], 0).unwrap();
+        let marks = Marks::of(space, Some(Scale::Huge), &case, &space.manifest.admit(&case).ok().unwrap());
+        let worths = |verdict: Verdict| {
+            let mut novelty = Novelty::default();
+            novelty.add(space, Some(Scale::Huge), &case, &verdict, &["old".into()]);
+            [("old", 1.0), ("new", 100.0), ("new", 1.0)].map(|(kernel, sharers)| {
+                novelty.worth(&marks, &Candidate::new(case.clone(), true, [(&kernel.into(), sharers)].into_iter()))
+            })
+        };
+        let [old, shared, new] = worths(Verdict::Pass(Default::default()));
+        assert!(new > 1.5 * old && new > 1.5 * shared, "{old} {shared} {new}");
+        let [old, _, new] =
+            worths(Failure { kernel: Some("old".into()), ..Failure::new(Kind::OutOfBounds, "") }.into());
+        assert!(new > 3.0 * old, "{old} {new}");
+        let [old, _, new] = worths(Verdict::Refused("too large".into()));
+        assert_eq!(old, new);
     }
 
     #[test]

@@ -38,6 +38,8 @@ pub struct Profile {
     pub is_host_bound: bool,
     /// A campaign has time for only a few of its huge cases, and gives each a short timeout.
     pub is_slow_when_huge: bool,
+    /// Its host code can run without its kernels. A user's own may cache what it thinks that they have computed.
+    pub has_dry_runs: bool,
     /// A sink doubles the memory that it has to map.
     pub sink_is_costly: bool,
     /// The quarters of a job's memory that a case's own tensors may take. The rest is for copies.
@@ -63,6 +65,7 @@ impl Profile {
         roundings: 32.0,
         is_host_bound: false,
         is_slow_when_huge: false,
+        has_dry_runs: false,
         sink_is_costly: false,
         memory_quarters: 4,
         comparison_budget: 1 << 24,
@@ -84,6 +87,7 @@ impl Profile {
         roundings: 512.0,
         is_host_bound: true,
         is_slow_when_huge: true,
+        has_dry_runs: false,
         sink_is_costly: true,
         memory_quarters: 3,
         // Its outputs come through a socket.
@@ -92,8 +96,14 @@ impl Profile {
     };
 
     /// A campaign over PyTorch finds dozens of bugs that only huge cases show, so each gets little time.
-    const STOCK_OP: Self =
-        Self { has_own_kernels: false, keeps_state: false, compiles: false, triage_share: 0.3, ..Self::CALLABLE };
+    const STOCK_OP: Self = Self {
+        has_own_kernels: false,
+        keeps_state: false,
+        compiles: false,
+        has_dry_runs: true,
+        triage_share: 0.3,
+        ..Self::CALLABLE
+    };
 
     pub(super) fn of(spec: &TargetSpec) -> Self {
         let screens_cases = spec.valid_if_cpu.as_ref().is_some_and(|valid| *valid.get_ref());

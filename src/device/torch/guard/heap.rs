@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use crate::allocator::{Allocator, MEDIUM_HEAD, Mapping, Sink, SinkReach, Slot, Surround};
 use crate::driver::{Attribute, Context, Cuda, Kernel, Status, argument, attribute};
+use crate::dry::DryRuns;
 
 const KERNELS: &str = include_str!("kernels.ptx");
 
 /// What PyTorch's own allocator guarantees, and its kernels rely on.
-const ALIGN: u64 = 512;
+pub const ALIGN: u64 = 512;
 /// Each of a case's buffers takes a scan at every check, and a slot with wide guards.
 const MAX_GUARDED: usize = 256;
 /// A program's buffer takes 2 MiB or more, and has guards while those of the others come to under half of the GPU.
@@ -32,6 +33,7 @@ pub struct Settings {
     has_sinks: bool,
     only_slack: bool,
     flush_end: bool,
+    is_dry: bool,
     input_poison: u16,
     output_poison: u16,
     input_sink_poison: u16,
@@ -99,6 +101,7 @@ pub struct Heap {
     pub lapsed: bool,
     /// The sizes of what the target allocated.
     pub sizes: Vec<u64>,
+    dry: Option<DryRuns>,
 }
 
 // SAFETY: CUDA's handles are valid on any thread that has entered their context.
@@ -129,6 +132,7 @@ impl Heap {
             preparing: false,
             out_of_memory: false,
             sizes: Vec::new(),
+            dry: None,
         })
     }
 
@@ -161,9 +165,22 @@ impl Heap {
         self.sizes.clear();
         self.damage.clear();
         (self.settings, self.preparing, self.out_of_memory, self.lapsed) = (settings, true, false, false);
+        if settings.is_dry {
+            return self.dry_runs()?.begin();
+        }
         let sides = [false, true].into_iter().filter(|_| settings.has_sinks);
         self.sinks = sides.map(|writable| self.allocator.sink(writable)).collect::<Cuda<_>>()?;
         self.sink_ranges().try_for_each(|[start, end, pattern]| self.context.set(start, end - start, pattern as u16, 0))
+    }
+
+    pub fn dry_runs(&mut self) -> Cuda<&mut DryRuns> {
+        let dry = self.dry.take().map_or_else(|| DryRuns::new(self.context, &self.allocator), Ok)?;
+        Ok(self.dry.insert(dry))
+    }
+
+    /// The dry run that is under way.
+    pub fn dry_run(&mut self) -> Option<&mut DryRuns> {
+        self.dry.as_mut().filter(|dry| dry.is_capturing)
     }
 
     /// A further case, which the same check covers.
@@ -178,10 +195,13 @@ impl Heap {
     }
 
     pub fn allocate(&mut self, bytes: u64, stream: usize) -> Cuda<u64> {
-        if !self.preparing && self.sizes.len() < MAX_RECORDED {
+        let limit = self.settings.limit;
+        if let Some(dry) = self.dry_run() {
+            return dry.allocate(bytes, limit);
+        } else if !self.preparing && self.sizes.len() < MAX_RECORDED {
             self.sizes.push(bytes);
         }
-        if bytes.saturating_add(self.live_bytes) > self.settings.limit {
+        if bytes.saturating_add(self.live_bytes) > limit {
             return Err(Status::CUDA_ERROR_OUT_OF_MEMORY);
         } else if self.live.len() >= self.max_guarded {
             self.lapsed = true;
@@ -227,6 +247,7 @@ impl Heap {
                 self.live_bytes -= block.bytes;
                 self.freed.push(block);
             }
+            None if self.dry.as_mut().is_some_and(|dry| dry.free(address)) => {}
             None => drop(self.context.free(address)),
         }
     }
@@ -242,8 +263,11 @@ impl Heap {
         self.fill.launch([blocks, 1, 1], [256, 1, 1], 0, &[fields, argument(&[lowest])])
     }
 
-    /// Looks for damage, after all of the case's kernels have ended.
+    /// Looks for damage, after all of the case's kernels have ended. The check with the inputs is a case's last.
     pub fn check(&mut self, with_inputs: bool) -> Cuda {
+        if let Some(dry) = self.dry_run() {
+            return if with_inputs { dry.end() } else { Ok(()) };
+        }
         let slack = self.live.values().chain(&self.freed).flat_map(Block::slack);
         self.inspect(slack.chain(self.sink_ranges()).collect(), with_inputs)
     }

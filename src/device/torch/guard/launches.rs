@@ -1,6 +1,7 @@
 //! The kernels that a target launches, as CUPTI reports them. That covers cuBLAS's, cuDNN's and Triton's too.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -15,6 +16,8 @@ const CONFIGURED: [u32; 2] = [652, 653];
 const MAX_KERNELS: usize = 256;
 /// On a busy GPU, a wait after each of thousands of launches would use up a pass's timeout.
 const MAX_WAITS: u32 = 64;
+/// A pass with more launches than this is a loop over samples, whose real run would time out.
+const MAX_DRY_LAUNCHES: u32 = 1 << 14;
 
 type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, &CallbackData);
 /// `cuptiSubscribe` and `cuptiEnableCallback`.
@@ -46,11 +49,21 @@ struct Launch {
     status: i32,
 }
 
+/// Which of a pass's launches are waited for, counted from 1.
+pub struct Waits(Context, RangeInclusive<u32>);
+
+impl Waits {
+    /// A wait shows that a fault is its kernel's own. In a dry run it fails, and so ends the pass.
+    pub fn new(context: Context, are_wanted: bool, is_dry: bool) -> Option<Self> {
+        let last = is_dry.then_some(MAX_DRY_LAUNCHES..=MAX_DRY_LAUNCHES);
+        last.or(are_wanted.then_some(1..=MAX_WAITS)).map(|numbers| Self(context, numbers))
+    }
+}
+
 struct Watch {
     launches: Vec<Launch>,
-    /// If it is there, each kernel is waited for, so that a fault is its own.
-    waiting_on: Option<Context>,
-    waits: u32,
+    waits: Option<Waits>,
+    count: u32,
 }
 
 // SAFETY: CUDA's handles are valid on any thread that has entered their context, as one that launches has.
@@ -76,9 +89,9 @@ pub fn listen(is_on: bool) -> bool {
         || PLAIN.into_iter().chain(CONFIGURED).all(|id| enable(is_on.into(), subscriber, DRIVER_API, id) == 0)
 }
 
-pub fn start(waiting_on: Option<Context>) {
+pub fn start(waits: Option<Waits>) {
     listen(true);
-    *watch() = Some(Watch { launches: Vec::new(), waiting_on, waits: 0 });
+    *watch() = Some(Watch { launches: Vec::new(), waits, count: 0 });
 }
 
 /// A line for each kernel since the start: its status, its grid and its symbol.
@@ -93,15 +106,15 @@ unsafe extern "C" fn on_launch(_: *mut c_void, _: u32, id: u32, data: &CallbackD
         return;
     }
     let mut watch = watch();
-    let Some(Watch { launches, waiting_on, waits }) = watch.as_mut() else { return };
+    let Some(Watch { launches, waits, count }) = watch.as_mut() else { return };
     // SAFETY: during a callback at a call's exit, CUPTI keeps its parameters, its result and the symbol valid.
     let (grid, mut status, symbol) = unsafe {
         let grid = if CONFIGURED.contains(&id) { *(*data.params).first } else { (*data.params).grid };
         (grid, *data.status, CStr::from_ptr(data.symbol).to_string_lossy())
     };
-    *waits = waits.saturating_add(1);
-    match waiting_on.filter(|_| *waits <= MAX_WAITS) {
-        Some(context) if status == 0 => status = context.synchronize().map_or_else(|fault| fault as i32, |()| 0),
+    *count = count.saturating_add(1);
+    match waits.as_ref().filter(|Waits(_, numbers)| numbers.contains(count)) {
+        Some(Waits(on, _)) if status == 0 => status = on.synchronize().map_or_else(|fault| fault as i32, |()| 0),
         // Any other error may be an earlier kernel's fault.
         None if status != Status::CUDA_ERROR_INVALID_VALUE as i32 => status = 0,
         _ => {}

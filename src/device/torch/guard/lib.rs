@@ -11,6 +11,7 @@ mod allocator;
 #[allow(dead_code, reason = "the executable uses the rest")]
 #[path = "../../cuda/driver.rs"]
 mod driver;
+mod dry;
 mod heap;
 mod launches;
 
@@ -19,6 +20,7 @@ use std::sync::{Mutex, PoisonError};
 
 use driver::{Cuda, Status};
 use heap::{Damage, Heap, Input, Settings};
+use launches::Waits;
 
 static HEAP: Mutex<Option<Heap>> = Mutex::new(None);
 
@@ -92,6 +94,12 @@ pub extern "C" fn guard_begin(settings: &Settings) -> Status {
     status(with_heap(|heap| heap.begin(*settings)))
 }
 
+/// The stream that a dry run's launches must go to.
+#[unsafe(no_mangle)]
+pub extern "C" fn guard_dry_stream(stream: &mut usize) -> Status {
+    status(with_heap(|heap| heap.dry_runs().map(|dry| *stream = dry.stream)))
+}
+
 /// Ends a case, and returns the tiles that no buffer has to the GPU.
 #[unsafe(no_mangle)]
 pub extern "C" fn guard_release() -> Status {
@@ -149,7 +157,8 @@ pub extern "C" fn guard_subscribe(subscribe: launches::Subscribe, enable: launch
 
 #[unsafe(no_mangle)]
 pub extern "C" fn guard_watch(waits: bool) {
-    launches::start(with_heap(|heap| Ok(heap.context)).ok().filter(|_| waits));
+    let waits = with_heap(|heap| Ok(Waits::new(heap.context, waits, heap.dry_run().is_some())));
+    launches::start(waits.ok().flatten());
 }
 
 /// Has CUPTI report nothing until the next watch.

@@ -1,0 +1,185 @@
+//! Dry runs of huge cases, which take milliseconds of a core and nothing of the GPU. They find what goes wrong
+//! on the host, and keep the job with the real huge cases from those that would check nothing.
+
+use std::time::{Duration, Instant};
+
+use super::{Campaign, State, lock};
+use crate::campaign::schedule::Ticket;
+use crate::model::case::Case;
+use crate::model::error::Result;
+use crate::model::verdict::{Failure, Kind, Verdict};
+use crate::runner::{DryRun, Forecast, Oracle};
+use crate::search::novelty::Candidate;
+use crate::search::shrink::{Probe, Shrinker};
+
+/// The most dry runs in one turn, and the most time.
+const TURN: u64 = 16;
+const TURN_TIME: Duration = Duration::from_millis(100);
+/// Every other case is chosen from this many.
+const AMONG: u64 = 24;
+/// A full pool keeps its better half.
+const POOL: usize = 256;
+/// With fewer cases to choose from, the pool is passed over.
+const LEAST_CHOICE: usize = 24;
+/// The real runs that one symptom gets to show itself.
+const TRIES: u32 = 2;
+const SHRINK_TIME: Duration = Duration::from_secs(2);
+/// A new process holds up every other on the GPU, so a target's dry runs end when they have cost this many.
+const MAX_LOST: u32 = 3;
+
+/// What tells one foreseen failure from another.
+#[derive(Clone, PartialEq)]
+struct Symptom {
+    kind: Kind,
+    kernel: Option<String>,
+    error: Option<String>,
+    is_backward: bool,
+    has_empty_dim: bool,
+}
+
+impl Symptom {
+    fn of(case: &Case, failure: &Failure) -> Self {
+        Self {
+            kind: failure.kind,
+            // A real run also names the kernel of a wrong output.
+            kernel: failure.kernel.clone().filter(|_| failure.kind == Kind::Launch),
+            error: failure.signature.clone(),
+            is_backward: failure.is_backward(),
+            has_empty_dim: case.dims.values().any(|&n| n == 0),
+        }
+    }
+}
+
+/// A case that a dry run says will fail. Only a real run makes a finding of it.
+pub(super) struct Lead {
+    pub target: usize,
+    case: Case,
+    symptom: Symptom,
+}
+
+/// What the dry runs have shown of one target.
+#[derive(Default)]
+pub(super) struct Scouting {
+    /// Cases that are worth a real run.
+    pool: Vec<Candidate>,
+    /// Those that a real run has shown, or is about to try.
+    followed: Vec<Symptom>,
+    /// One for each real run that did not show it.
+    refuted: Vec<Symptom>,
+    lost: u32,
+}
+
+impl Scouting {
+    fn is_refuted(&self, symptom: &Symptom) -> bool {
+        self.refuted.iter().filter(|own| *own == symptom).count() >= TRIES as usize
+    }
+}
+
+impl State {
+    /// Leads go before all other huge cases.
+    pub(super) fn next_lead(&mut self) -> Option<(Ticket, Lead)> {
+        let Self { leads, schedule, .. } = self;
+        std::iter::from_fn(|| leads.pop_front()).find_map(|lead| Some((schedule.out_of_turn(lead.target)?, lead)))
+    }
+}
+
+impl Campaign<'_> {
+    pub(super) fn scout(&self, oracle: &mut Oracle, ticket: Ticket) -> Result<()> {
+        let (start, index, series) = (Instant::now(), ticket.target, self.series(oracle, ticket));
+        let space = &self.space_for(oracle, ticket)?;
+        for nth in 0..TURN {
+            // No real case has an index this high.
+            let number = !(ticket.index * TURN + nth);
+            let drawn = (0..if nth % 2 == 0 { AMONG } else { 1 }).map(|nth| series.alternative(space, number, nth));
+            let drawn = drawn.map(|case| case.map(Candidate::from)).collect::<Result<Vec<_>>>()?;
+            let Some(case) = lock(&self.novelties[index]).choose(space, ticket.scale, drawn) else { continue };
+            let Some(run) = self.dry_run(oracle, index, &case) else { break };
+            self.file(oracle, ticket, case, run);
+            if start.elapsed() > TURN_TIME {
+                break;
+            }
+        }
+        lock(&self.state).schedule.charge_time(ticket, start.elapsed(), false);
+        Ok(())
+    }
+
+    /// `None` if the target gets no more of them.
+    fn dry_run(&self, oracle: &mut Oracle, index: usize, case: &Case) -> Option<DryRun> {
+        if lock(&self.scoutings[index]).lost >= MAX_LOST || oracle.backend.is_interrupted() {
+            lock(&self.state).schedule.end_dry_runs(index);
+            return None;
+        }
+        let run = oracle.runner.dry_run(&self.targets[index], case, oracle.max_memory);
+        lock(&self.state).summary.targets[index].dry_runs += 1;
+        lock(&self.scoutings[index]).lost += u32::from(run.spent);
+        Some(run)
+    }
+
+    /// Makes a lead of the case, or a candidate for a real run, or both.
+    fn file(&self, oracle: &mut Oracle, ticket: Ticket, case: Case, DryRun { forecast, kernels, .. }: DryRun) {
+        let (index, launches) = (ticket.target, matches!(forecast, Forecast::Launches));
+        let is_worth_a_run = match forecast {
+            Forecast::Launches | Forecast::Unknown => true,
+            Forecast::Futile => false,
+            Forecast::Fails(failure) => {
+                let (symptom, mut scouting) = (Symptom::of(&case, &failure), lock(&self.scoutings[index]));
+                let is_refuted = scouting.is_refuted(&symptom);
+                if !(is_refuted || scouting.followed.contains(&symptom)) {
+                    scouting.followed.push(symptom.clone());
+                    drop(scouting);
+                    let case = self.shrunk(oracle, index, case.clone(), &symptom);
+                    lock(&self.state).leads.push_back(Lead { target: index, case, symptom });
+                }
+                // The forward pass still has kernels to check.
+                is_refuted || failure.is_backward() && failure.kind != Kind::Crash
+            }
+        };
+        if !is_worth_a_run {
+            return;
+        }
+        let state = lock(&self.state);
+        let sharers = |kernel: &String| state.sharers.get(kernel).copied().unwrap_or(1.0);
+        let candidate = Candidate::new(case, launches, kernels.iter().map(|kernel| (kernel, sharers(kernel))));
+        drop(state);
+        let pool = &mut lock(&self.scoutings[index]).pool;
+        pool.push(candidate);
+        if pool.len() >= POOL {
+            lock(&self.novelties[index]).rank(&self.spaces[index], ticket.scale, pool);
+            pool.truncate(POOL / 2);
+        }
+    }
+
+    /// The smallest case whose dry run shows the symptom, as far as there is time.
+    fn shrunk(&self, oracle: &mut Oracle, index: usize, case: Case, symptom: &Symptom) -> Case {
+        let start = Instant::now();
+        let has_time = || start.elapsed() < SHRINK_TIME && symptom.kind != Kind::Crash && !self.settings.no_shrink;
+        let probe = &mut |case: &Case| match has_time().then(|| self.dry_run(oracle, index, case)).flatten() {
+            Some(DryRun { forecast: Forecast::Fails(it), .. }) if Symptom::of(case, &it) == *symptom => Probe::Fails,
+            Some(DryRun { forecast: Forecast::Launches, .. }) => Probe::PassesInPart,
+            Some(_) => Probe::Other,
+            None => Probe::Stop,
+        };
+        Shrinker::new(&self.spaces[index], case, probe).shrink().clone()
+    }
+
+    pub(super) fn follow(&self, oracle: &mut Oracle, ticket: Ticket, Lead { case, symptom, .. }: Lead) -> Result<()> {
+        let judge = |case: &Case, verdict: &Verdict| {
+            if !verdict.failures().iter().any(|failure| Symptom::of(case, failure) == symptom) {
+                let mut scouting = lock(&self.scoutings[ticket.target]);
+                scouting.followed.retain(|own| *own != symptom);
+                scouting.refuted.push(symptom);
+            }
+        };
+        self.run_case(oracle, (ticket, Instant::now()), &self.spaces[ticket.target], case, judge)
+    }
+
+    /// Takes the best of the cases that have had a dry run, if enough of them are wanted.
+    pub(super) fn scouted(&self, ticket: Ticket, is_wanted: impl Fn(&Case) -> bool) -> Option<Case> {
+        let pool = &mut lock(&self.scoutings[ticket.target]).pool;
+        if pool.iter().filter(|candidate| is_wanted(&candidate.case)).count() < LEAST_CHOICE {
+            return None;
+        }
+        lock(&self.novelties[ticket.target]).rank(&self.spaces[ticket.target], ticket.scale, pool);
+        pool.extract_if(.., |candidate| is_wanted(&candidate.case)).next().map(|candidate| candidate.case)
+    }
+}
