@@ -400,6 +400,16 @@ fn gpu_takes_either_pixel_at_a_border() {
     takes_either_pixel_at_a_border("cuda");
 }
 
+#[test]
+#[ignore = "needs a GPU with 48 GiB free, and PyTorch"]
+fn gpu_dry_runs_keep_their_process_and_invent_nothing() {
+    let ops = ["relu", "silu", "gelu", "mse_loss", "smooth_l1_loss", "triangle"].map(|op| format!("torch/{op}"));
+    let ran = run(&Project::new(), "cuda", &format!("fuzz {} --jobs 5 --time 8s --seed 1", ops.join(" "))).exits(0);
+    for target in ran.json()["targets"].as_array().unwrap() {
+        assert!(target["dry_runs"].as_u64() > Some(50) && target["cases_over_2_31"].as_u64() > Some(0), "{target}");
+    }
+}
+
 /// In f32 the CPU's coordinate for output 1,000 is nearly exact, and CUDA's is one rounding off.
 #[test]
 #[ignore = "needs a GPU and PyTorch"]
