@@ -24,15 +24,6 @@ use crate::target::{Target, Tools};
 const GPU_HEADROOM: u64 = 3 << 30;
 /// For a Python target on the CPU, whose tensors are real and come through a socket.
 const CPU_MEMORY: u64 = 256 << 20;
-/// What each job holds of a GPU, apart from its large cases.
-const JOB_MEMORY: u64 = 3 << 30;
-/// Two 16-bit tensors past 2^31 elements, with as much again to work in. More jobs never get any of this.
-const HUGE_CASE_MEMORY: u64 = 16 << 30;
-/// What each of many jobs may come to hold while they run the small cases of all stock ops.
-const BUSY_JOB_MEMORY: u64 = 6 << 30;
-/// The most jobs on a GPU that run small and huge cases at one time, and that take them in stages.
-pub const FEW_JOBS: usize = 4;
-const MANY_JOBS: usize = 8;
 
 /// The user's limits, in bytes.
 #[derive(Clone, Copy, Default)]
@@ -244,40 +235,6 @@ impl Backend {
             (Runtime::Ptx, _) => Ok(()),
             (Runtime::PyTorch, _) => self.fork_server.version().map(drop),
         }
-    }
-
-    /// The memory that this many jobs leave of a GPU for their large cases.
-    pub fn memory_beside(&self, jobs: usize) -> u64 {
-        self.max_memory.min(self.info.free_memory.saturating_sub(JOB_MEMORY * jobs as u64))
-    }
-
-    /// Whether many jobs can run these targets' small cases, and some of them dry runs after that.
-    pub fn suits_stages(&self, targets: &[Arc<Target>]) -> bool {
-        let is_roomy = self.info.free_memory >= MANY_JOBS as u64 * BUSY_JOB_MEMORY && self.info.guard_width > 0;
-        is_roomy && !self.info.is_exclusive && targets.iter().all(|target| target.profile().has_dry_runs)
-    }
-
-    /// Slow host code keeps several cores busy beside one GPU. Under `--cases` any job may
-    /// need all of the GPU's memory. `is_long` says that there is time for stages.
-    pub fn default_jobs(&self, targets: &[Arc<Target>], is_timed: bool, is_long: bool) -> usize {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let few = ((self.info.free_memory.saturating_sub(HUGE_CASE_MEMORY) / JOB_MEMORY) as usize).clamp(1, FEW_JOBS);
-        let has_stages = is_long && self.suits_stages(targets);
-        let fitting = few.max(if has_stages { MANY_JOBS.min(cores / 2).min(targets.len() / 2) } else { 0 });
-        match self.is_gpu() {
-            true if self.info.is_exclusive => 1,
-            true if is_timed && targets.iter().all(|target| target.profile().is_host_bound) => cores.min(fitting),
-            true => 1,
-            false => cores,
-        }
-    }
-
-    /// How many copies of a slow reference each job may run for each target. Those of all targets stay alive.
-    pub fn judges(&self, jobs: usize, targets: usize) -> usize {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        // A reference's module may open the GPU as it is imported.
-        let spare = if self.info.is_exclusive { 0 } else { (cores / jobs.max(1)).saturating_sub(1) };
-        spare.min((32 / targets.max(1)).clamp(2, 8))
     }
 
     /// Whether the emulator's checkers look at cases beside the GPU. A race seldom shows on one.

@@ -7,6 +7,7 @@ mod backend;
 mod channel;
 mod children;
 pub mod execute;
+mod jobs;
 mod oracle;
 mod pool;
 pub mod program;
@@ -32,7 +33,8 @@ use crate::target::learnt::{self, Question};
 use execute::{Batch, BatchResult, Options, Outcome};
 
 pub use crate::device::torch::Forecast;
-pub use backend::{Backend, Budget, DeviceChoice, FEW_JOBS};
+pub use backend::{Backend, Budget, DeviceChoice};
+pub use jobs::FEW_JOBS;
 pub use oracle::{Answer, DID_NOT_FIT, ONLY_EMULATED, Oracle};
 pub use tags::{EDGE_CLASSES, Edge, Tags, promised_edges};
 pub use worker::serve_if_asked;

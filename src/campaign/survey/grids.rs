@@ -74,6 +74,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_a_y_or_z_axis_is_short_and_a_bare_size_is_left_out() {
+        let space = &Space::of(&crate::target::built_in(|name| name == "torch/flip").unwrap()[0]).unwrap();
+        let probe = |[outer, length, inner]: [u32; 3]| {
+            let sizes = [("outer", outer), ("length", length), ("inner", inner)];
+            let sizes = sizes.map(|(dim, n)| (dim.into(), n.to_string()));
+            let case = crate::search::given::build_case(space, &sizes, &[], 0).unwrap();
+            let grids = vec![("kernel".into(), [inner.div_ceil(32), outer * length, outer])];
+            (space.manifest.admit(&case).ok().unwrap(), crate::runner::Survey { grids, ..Default::default() })
+        };
+        let (all, short) = fit(space, &[[2, 3, 64], [5, 7, 4099], [11, 2, 70_001], [3, 13, 33]].map(probe));
+        assert_eq!(all, ["outer * length", "ceil_div(inner, 32)"]);
+        assert_eq!(short, ["outer * length"]);
+    }
+
+    #[test]
     fn a_block_size_and_a_cap_are_read_off_the_extents() {
         let values = vec![35, 91, 28_693, 910_013, 27_000_033];
         let fit = |grid: &dyn Fn(u64) -> u64, cap| {
