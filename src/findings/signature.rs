@@ -76,10 +76,6 @@ fn largest_size(case: &Case) -> u64 {
     case.dims.values().map(|value| value.unsigned_abs()).chain(case.tensors.values().map(extent)).max().unwrap_or(0)
 }
 
-fn has_empty_tensor(saved: &Saved) -> bool {
-    saved.case.dims.values().any(|&n| n == 0)
-}
-
 /// Without its template arguments, and without the type and all that follows it in a generated name.
 fn stem(kernel: &str) -> String {
     let is_type = |word: &str| ["f16", "bf16", "f32", "f64", "tf32"].iter().any(|name| word.starts_with(name));
@@ -141,7 +137,7 @@ impl Signature {
         let is_strided = threshold.is_none() && saved.case.tensors.values().any(|tensor| !tensor.layout.is_row_major());
         let is_parameter = largest_parameter(&saved.case) >= WRAPS_FROM && largest_size(&saved.case) < 1 << 24;
         let needs =
-            [(Need::Empty, has_empty_tensor(saved)), (Need::Strides, is_strided), (Need::Parameter, is_parameter)];
+            [(Need::Empty, saved.case.has_empty_dim()), (Need::Strides, is_strided), (Need::Parameter, is_parameter)];
         let vars =
             target.iter().filter(|_| op.is_some() && threshold.is_none()).flat_map(|target| &target.schema().vars);
         let switches = vars.filter(|var| var.is_switch()).filter_map(|var| {
@@ -211,7 +207,7 @@ impl Harm {
         let extreme = if kind == Kind::Launch { 65_535 } else { 1 << 23 };
         match kind {
             _ if saved.finding.in_padding => Self::HarmlessOverrun,
-            _ if onset(saved) >= extreme || has_empty_tensor(saved) => Self::ExtremeShape,
+            _ if onset(saved) >= extreme || saved.case.has_empty_dim() => Self::ExtremeShape,
             Kind::Mismatch
             | Kind::Unwritten
             | Kind::InputModified

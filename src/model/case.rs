@@ -77,6 +77,10 @@ impl Case {
         self.dims.get(name).or_else(|| self.params.get(name)).copied()
     }
 
+    pub fn has_empty_dim(&self) -> bool {
+        self.dims.values().any(|&n| n == 0)
+    }
+
     /// The case as it was generated.
     pub fn unprepared(mut self) -> Self {
         self.tensors.extend(std::mem::take(&mut self.generated));

@@ -17,7 +17,7 @@ use crate::model::verdict::{Effort, Verdict};
 use crate::reference::python::PythonError;
 use crate::reference::{self, Prepared, load_function};
 use crate::target::learnt::{self, Question};
-use crate::target::manifest::{PythonCode, Refusal, Runtime};
+use crate::target::manifest::{PythonCode, Runtime};
 use crate::target::{Target, Tools};
 
 pub struct Children {
@@ -136,7 +136,7 @@ impl Runner for Children {
             return self.executors.get_or_make(target, || Executor::new(target.clone(), &self.tools))?.survey(case);
         }
         let Ok(case) = &self.prepare(target, case)? else { return Ok(None) };
-        let plan = target.plan(case, &target.manifest.admit(case).map_err(Refusal::into_error)?)?;
+        let plan = target.admit_and_plan(case)?;
         (self.torch.max_memory, self.torch.allocations) = (max_memory, Some(Vec::new()));
         let run = self.torch.run(target, &plan, Guards::Unmapped, Effort::Quick);
         // The sizes at which grids are learnt would each cost a compilation.
@@ -150,7 +150,7 @@ impl Runner for Children {
 
     fn dry_run(&mut self, target: &Arc<Target>, case: &Case, max_memory: u64) -> DryRun {
         (self.torch.max_memory, self.torch.timeout) = (max_memory, None);
-        let plan = target.manifest.admit(case).map_err(Refusal::into_error).and_then(|sizes| target.plan(case, &sizes));
+        let plan = target.admit_and_plan(case);
         // An error that is not the dry run's own doing shows in a real run.
         let forecast = plan.and_then(|plan| self.torch.dry_run(target, &plan)).unwrap_or(Forecast::Unknown);
         let kernels = self.take_launches(target).into_iter().map(|(kernel, _)| kernel).collect();

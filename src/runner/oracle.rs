@@ -15,7 +15,6 @@ use crate::reference::{Finished, Reference};
 use crate::search::shrink::halved;
 use crate::search::space::Space;
 use crate::target::Target;
-use crate::target::manifest::Refusal;
 
 /// Even one GPU thread does this much work within the timeout.
 const SERIAL_WORK: u64 = torch::SMALL_WORK;
@@ -134,7 +133,7 @@ impl<'a> Oracle<'a> {
             Outcome::Verdict(verdict) => (verdict, u32::from(spent)),
             Outcome::Outputs(mut so_far, mut outputs) => {
                 let case = &self.prepared(target, case)?;
-                let plan = &target.plan(case, &target.manifest.admit(case).map_err(Refusal::into_error)?)?;
+                let plan = &target.admit_and_plan(case)?;
                 let run = Finished::new(&target.manifest, case, plan, options.effort);
                 let run = Finished { precision: run.precision.with(options.assume), ..run };
                 if let Some(mut reference) = library_reference.clone() {

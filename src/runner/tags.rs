@@ -60,7 +60,7 @@ fn classes(target: &Target, case: &Case) -> [bool; EDGE_CLASSES.len()] {
         batch == Some(3),
         layouts().any(|layout| !layout.is_row_major()),
         layouts().any(|layout| layout.offset > 0),
-        case.dims.values().any(|&n| n == 0),
+        case.has_empty_dim(),
         target.manifest.promise.invalid_indices && is_invalid(),
         case.dims.values().any(|&n| n > 65535),
         target.is_huge(case),

@@ -7,7 +7,7 @@ use crate::model::formula::Formula;
 use crate::model::op::{Role, Sizes};
 use crate::model::tensor::{DType, Fill, Layout, Poison, Tensor};
 use crate::model::verdict::{Failure, Kind};
-use crate::target::manifest::{Arg, Init, Launch};
+use crate::target::manifest::{Arg, Init, Launch, Refusal};
 use crate::target::ptx::Function;
 
 #[derive(Debug, Default)]
@@ -227,6 +227,11 @@ fn dense(shape: &[u64]) -> Result<Layout> {
 }
 
 impl Target {
+    /// A case that is not admitted is an error.
+    pub fn admit_and_plan(&self, case: &Case) -> Result<Plan> {
+        self.plan(case, &self.manifest.admit(case).map_err(Refusal::into_error)?)
+    }
+
     /// `sizes` come from admitting `case`.
     pub fn plan(&self, case: &Case, sizes: &Sizes) -> Result<Plan> {
         let (manifest, schema) = (&self.manifest, self.schema());

@@ -45,7 +45,7 @@ impl Symptom {
             kernel: failure.kernel.clone().filter(|_| failure.kind == Kind::Launch),
             error: failure.signature.clone(),
             is_backward: failure.is_backward(),
-            has_empty_dim: case.dims.values().any(|&n| n == 0),
+            has_empty_dim: case.has_empty_dim(),
         }
     }
 }

@@ -64,7 +64,7 @@ fn only_what_a_real_run_would_meet_too_is_a_failure() {
     let target = &crate::target::find_one("torch/flip", &Default::default()).unwrap();
     let case = &crate::search::given::build_case(&crate::search::space::Space::of(target).unwrap(), &[], &[], 0);
     let case = case.as_ref().unwrap();
-    let plan = &target.plan(case, &target.manifest.admit(case).ok().unwrap()).unwrap();
+    let plan = &target.admit_and_plan(case).unwrap();
     let end = |status: i32, launch: i32, text: &str| {
         let raised = serde_json::json!({"origin": "check", "type": "E", "text": text, "error": {"message": text}});
         let launch = serde_json::json!({"symbol": "k", "grid": [1, 1, 1], "status": launch, "backward": false});

@@ -7,14 +7,13 @@ use crate::model::error::Result;
 use crate::model::process::Process;
 use crate::runner::Survey;
 use crate::target::launcher::protocol::{self, Event, MAX_TRANSFER, PATIENCE, Tensors};
-use crate::target::manifest::Refusal;
 
 impl Executor {
     /// `None` if there is no launcher, or if it does not take the case.
     pub fn survey(&mut self, case: &Case) -> Result<Option<Survey>> {
         let (Some(process), target) = (&mut self.host, &self.target) else { return Ok(None) };
         let process: &mut dyn Process = process;
-        let plan = target.plan(case, &target.manifest.admit(case).map_err(Refusal::into_error)?)?;
+        let plan = target.admit_and_plan(case)?;
         protocol::begin(process, target, case.dtype, &plan.sizes, Tensors::At(&addresses(&plan)))?;
         let (mut survey, mut has_returned) = (Survey::default(), false);
         for _ in 0..MAX_CALLS {

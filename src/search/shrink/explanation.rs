@@ -158,7 +158,7 @@ pub(super) fn features(space: &Space, case: &Case, sizes: &Sizes) -> Vec<String>
     if case.dtype != space.manifest.promise.dtypes[0] {
         features.push(case.dtype.to_string());
     }
-    features.extend(case.dims.values().any(|&n| n == 0).then(|| "an empty tensor".into()));
+    features.extend(case.has_empty_dim().then(|| "an empty tensor".into()));
     let chosen = space.schema().vars.iter().zip(&sizes.0).filter(|(var, at)| !var.choices.is_empty() && **at > 0);
     features.extend(chosen.map(|(var, &at)| format!("{}={}", var.name, var.named(at))));
     for (name, tensor) in &case.tensors {
