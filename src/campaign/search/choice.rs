@@ -29,12 +29,15 @@ impl Campaign<'_> {
     pub(super) fn choose(&self, ticket: Ticket, series: &Series, space: &Space) -> Result<Option<Case>> {
         let (target, is_huge) = (&self.targets[ticket.target], ticket.scale == Some(Scale::Huge));
         let is_chosen = self.is_scarce(ticket) && (ticket.must_be_huge || !ticket.index.is_multiple_of(UNCHOSEN));
-        let (faults, suits) =
-            (lock(&self.state).faults[ticket.target], |case: &Case| !ticket.must_be_huge || target.is_huge(case));
-        let scouted = (is_chosen && is_huge).then(|| self.scouted(ticket, |case| suits(case) && !faults.warn_of(case)));
-        if let Some(Some(case)) = scouted {
+        let faults = lock(&self.state).faults[ticket.target];
+        let suits = |case: &Case| !ticket.must_be_huge || target.is_huge(case);
+        if is_chosen
+            && is_huge
+            && let Some(case) = self.scouted(ticket, |case| suits(case) && !faults.warn_of(case))
+        {
             return Ok(Some(case));
-        } else if let Some(parent) = series.parent(ticket.index).filter(|_| is_huge) {
+        }
+        if let Some(parent) = series.parent(ticket.index).filter(|_| is_huge) {
             lock(&self.state).kernel_seeds[ticket.target].give_up(parent);
         }
         let draw = |nth| series.alternative(space, ticket.index, nth).map(|case| Some(case).filter(suits)).transpose();
@@ -46,10 +49,7 @@ impl Campaign<'_> {
         if !wanted.iter().all(|case| faults.warn_of(case)) {
             wanted.retain(|case| !faults.warn_of(case));
         }
-        Ok(lock(&self.novelties[ticket.target]).choose(
-            space,
-            ticket.scale,
-            wanted.into_iter().map(Candidate::from).collect(),
-        ))
+        let wanted = wanted.into_iter().map(Candidate::from).collect();
+        Ok(lock(&self.novelties[ticket.target]).choose(space, ticket.scale, wanted))
     }
 }

@@ -52,7 +52,7 @@ impl Symptom {
 
 /// A case that a dry run says will fail. Only a real run makes a finding of it.
 pub(super) struct Lead {
-    pub target: usize,
+    target: usize,
     case: Case,
     symptom: Symptom,
 }
@@ -137,10 +137,12 @@ impl Campaign<'_> {
         if !is_worth_a_run {
             return;
         }
-        let state = lock(&self.state);
-        let sharers = |kernel: &String| state.sharers.get(kernel).copied().unwrap_or(1.0);
-        let candidate = Candidate::new(case, launches, kernels.iter().map(|kernel| (kernel, sharers(kernel))));
-        drop(state);
+        let candidate = if launches {
+            let sharers = &lock(&self.state).sharers;
+            Candidate::launching(case, kernels.iter().map(|it| (it, sharers.get(it).copied().unwrap_or(1.0))))
+        } else {
+            case.into()
+        };
         let pool = &mut lock(&self.scoutings[index]).pool;
         pool.push(candidate);
         if pool.len() >= POOL {

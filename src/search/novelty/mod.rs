@@ -33,22 +33,21 @@ const FEW_SHARERS: f64 = 6.0;
 /// A case to choose from, with what a dry run has shown of it.
 pub struct Candidate {
     pub case: Case,
-    /// Its host code takes it, and all of its launches are accepted.
-    launches: bool,
-    kernels: Vec<Mark>,
+    /// Known only if its host code takes it, and all of its launches are accepted.
+    kernels: Option<Vec<Mark>>,
 }
 
 impl Candidate {
     /// Each kernel comes with the number of targets that launch it.
-    pub fn new<'a>(case: Case, launches: bool, kernels: impl Iterator<Item = (&'a String, f64)>) -> Self {
+    pub fn launching<'a>(case: Case, kernels: impl Iterator<Item = (&'a String, f64)>) -> Self {
         let kernels = kernels.map(|(kernel, sharers)| (hash(kernel), (FEW_SHARERS / sharers).min(1.0)));
-        Self { case, launches, kernels: kernels.collect() }
+        Self { case, kernels: Some(kernels.collect()) }
     }
 }
 
 impl From<Case> for Candidate {
     fn from(case: Case) -> Self {
-        Self { case, launches: false, kernels: Vec::new() }
+        Self { case, kernels: None }
     }
 }
 
@@ -76,8 +75,8 @@ struct Obstacle {
 impl Obstacle {
     /// How likely a case is to get past it.
     fn hope(&self, marks: &Marks, candidate: &Candidate) -> f64 {
-        let is_elsewhere = self.kernel.is_some_and(|kernel| candidate.kernels.iter().all(|(own, _)| *own != kernel));
-        if candidate.launches && (self.is_on_host || is_elsewhere) {
+        let is_elsewhere = |all: &[Mark]| self.kernel.is_some_and(|kernel| all.iter().all(|(own, _)| *own != kernel));
+        if candidate.kernels.as_deref().is_some_and(|all| self.is_on_host || is_elsewhere(all)) {
             return 1.0;
         }
         let shared = self.suspects.iter().filter(|own| marks.has_crossed(own)).count();
@@ -109,13 +108,13 @@ impl Novelty {
             return 0.0;
         }
         let left = |(mark, worth): Mark| worth * DECAY.powi(self.counts.get(&mark).copied().unwrap_or(0));
-        let [crossings, manner] = [(&marks.crossings, BREADTH), (&marks.manner, 1.0)].map(|(own, power)| {
-            let whole: f64 = own.iter().map(|(_, worth)| worth).sum();
-            own.iter().copied().chain(marks.paired(own)).map(left).sum::<f64>() / whole.max(1.0).powf(power)
-        });
-        let whole = marks.crossings.iter().map(|(_, worth)| worth).sum::<f64>().max(1.0).powf(BREADTH);
-        let in_kernel = |&(kernel, share): &Mark| share * marks.in_kernel(kernel).map(left).sum::<f64>() / whole;
-        let by_kernel = candidate.kernels.iter().map(in_kernel).reduce(f64::max).filter(|_| candidate.launches);
+        let whole = |own: &[Mark]| own.iter().map(|(_, worth)| worth).sum::<f64>().max(1.0);
+        let all_left = |own: &[Mark]| own.iter().copied().chain(marks.paired(own)).map(left).sum::<f64>();
+        let breadth = whole(&marks.crossings).powf(BREADTH);
+        let crossings = all_left(&marks.crossings) / breadth;
+        let manner = all_left(&marks.manner) / whole(&marks.manner);
+        let in_kernel = |&(kernel, share): &Mark| share * marks.in_kernel(kernel).map(left).sum::<f64>() / breadth;
+        let by_kernel = candidate.kernels.iter().flatten().map(in_kernel).reduce(f64::max);
         let crossings = by_kernel.map_or(crossings, |own| BY_KERNEL * own + (1.0 - BY_KERNEL) * crossings);
         let may_not_fit = self.too_many_bytes.is_some_and(|bytes| marks.bytes >= bytes / 8 * 7);
         let may_not_run = marks.has_empty && (self.has_had_empty_beside_large || !marks.has_large);
@@ -225,7 +224,7 @@ mod tests {
             let mut novelty = Novelty::default();
             novelty.add(space, Some(Scale::Huge), &case, &verdict, &["old".into()]);
             [("old", 1.0), ("new", 100.0), ("new", 1.0)].map(|(kernel, sharers)| {
-                novelty.worth(&marks, &Candidate::new(case.clone(), true, [(&kernel.into(), sharers)].into_iter()))
+                novelty.worth(&marks, &Candidate::launching(case.clone(), [(&kernel.into(), sharers)].into_iter()))
             })
         };
         let [old, shared, new] = worths(Verdict::Pass(Default::default()));
