@@ -19,9 +19,9 @@ const MAX_BATCH: u64 = 1 << 14;
 const BATCH_TIME: Duration = Duration::from_millis(200);
 /// How many turns a target gets to have a case past 2^31 elements run.
 const HUGE_TRIES: u32 = 4;
-/// In the large lane a case counts as the geometric mean of its time and this. One timeout would otherwise use up
-/// a target's share, and a target with quick cases would get far more than it has boundaries.
-const USUAL_LARGE: Duration = Duration::from_millis(200);
+/// In the large lane a turn counts as the geometric mean of its time and this, and so does a longer one in the small
+/// lane. One timeout, or a stall that another job has caused, would otherwise use up a target's share.
+const USUAL_TURN: Duration = Duration::from_millis(200);
 /// A library with dozens of kernels chooses among most of them by small sizes, so they earn it no more large cases.
 const MAX_LARGE_WEIGHT: f64 = 12.0;
 
@@ -348,22 +348,25 @@ impl Schedule {
 
     /// Counts a case as done.
     pub fn charge(&mut self, ticket: Ticket, time: Duration, answer: &Answer) {
-        self.charge_time(ticket, time, answer.cold);
+        self.charge_time(ticket, time, 1, answer.cold);
         let account = &mut self.accounts[ticket.target];
         account.done[ticket.class()] += 1;
         account.checked |= matches!(answer.verdict, Verdict::Pass(_) | Verdict::Fail(_));
     }
 
-    /// A cold case paid for a worker's start, which would starve its scale if it counted there.
-    pub fn charge_time(&mut self, ticket: Ticket, time: Duration, cold: bool) {
+    /// Charges the ticket its part of a turn in which `among` cases ran. A cold case paid for a worker's start,
+    /// which would starve its scale if it counted there.
+    pub fn charge_time(&mut self, ticket: Ticket, turn: Duration, among: u32, cold: bool) {
         let (account, scale) = (&mut self.accounts[ticket.target], ticket.class());
+        let (time, evened) = (turn / among, USUAL_TURN.mul_f64(turn.div_duration_f64(USUAL_TURN).sqrt()) / among);
+        let counted = if ticket.lane == Lane::Small { time.min(evened) } else { time };
         // In the large lane each scale pays for starts, since faults are common there.
-        let cost = if cold && ticket.lane != Lane::Large { time / 64 } else { time };
+        let cost = if cold && ticket.lane != Lane::Large { counted / 64 } else { counted };
         // One huge case may cost more than all of its target's share, and the small ones must still run.
         account.total[ticket.lane as usize] += match ticket.lane {
             Lane::All if ticket.scale == Some(Scale::Huge) => time - cost,
-            Lane::Large => USUAL_LARGE.mul_f64(time.div_duration_f64(USUAL_LARGE).sqrt()),
-            _ => time,
+            Lane::Large => evened,
+            _ => counted,
         };
         account.spent[ticket.lane as usize][scale] += cost;
         self.usual[scale] = (3 * self.usual[scale] + cost) / 4;
@@ -538,6 +541,19 @@ mod tests {
             schedule.finish(ticket);
         }
         assert_eq!(schedule.accounts[0].done.map(|done| done > 4), [true, true, true, false, true]);
+    }
+
+    #[test]
+    fn a_stall_or_a_slow_start_leaves_a_target_most_of_its_cases() {
+        let mut schedule = Schedule::new(10, Shard::default(), None, Some(Duration::from_secs(60)));
+        while let Some(ticket @ Ticket { target, index, .. }) = schedule.next(Lane::Small) {
+            let is_held_up = [(0, 0), (1, 20)].contains(&(target, index));
+            let answer = Answer { cold: index == 0, ..Verdict::Pass(Default::default()).into() };
+            schedule.charge(ticket, Duration::from_millis(if is_held_up { 6000 } else { 4 }), &answer);
+            schedule.finish(ticket);
+        }
+        let [cold, stalled, usual] = [0, 1, 2].map(|target| schedule.accounts[target].issued);
+        assert!(4 * cold.min(stalled) > 3 * usual, "{cold} {stalled} {usual}");
     }
 
     #[test]

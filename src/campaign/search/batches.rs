@@ -43,7 +43,7 @@ impl Campaign<'_> {
         let elapsed = start.elapsed().saturating_sub(result.loading);
         let compiled = result.compiled.map(|at| series.case(&space, at)).transpose()?;
         lock(&self.compilations[index]).add(target, compiled.as_ref(), elapsed, compile_time);
-        let share = elapsed.saturating_sub(compile_time) / tickets.len() as u32;
+        let turn = elapsed.saturating_sub(compile_time);
         if spent || result.lacks_judges {
             let goes_on = result.fault.is_some() && can_avoid_faults && guards == Guards::Unmapped;
             *lock(&self.state).schedule.batching(index) = if goes_on { Batching::Cushioned } else { Batching::Never };
@@ -56,7 +56,7 @@ impl Campaign<'_> {
             if oracle.backend.is_interrupted() || state.schedule.is_closed(index) {
                 return Ok(&[]);
             }
-            state.schedule.charge_time(ticket, share, cold);
+            state.schedule.charge_time(ticket, turn, tickets.len() as u32, cold);
             // The case that cost the worker is looked for, however late it is.
             let is_due = !state.schedule.is_overdue() || spent && state.faults[index].count == 0;
             drop(state);

@@ -99,7 +99,7 @@ impl Campaign<'_> {
                 break;
             }
         }
-        lock(&self.state).schedule.charge_time(ticket, start.elapsed(), false);
+        lock(&self.state).schedule.charge_time(ticket, start.elapsed(), 1, false);
         Ok(())
     }
 
