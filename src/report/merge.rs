@@ -47,6 +47,8 @@ pub fn merge(folders: &[PathBuf], corpus: &Path) -> Result<Document> {
     documents.into_iter().for_each(|document| merged.add(document));
     merged.targets.iter_mut().for_each(TargetEntry::list_unchecked);
     for finding in merged.targets.iter_mut().flat_map(|target| &mut target.findings) {
+        // A report from standard output leaves its cases to the corpus.
+        finding.saved = finding.saved.take().or_else(|| harvest.get(Path::new(finding.file.as_ref()?)).cloned());
         if let Some(saved) = &finding.saved {
             let name = finding.file.clone().unwrap_or_else(|| format!("{}.json", finding.fingerprint));
             let path = corpus.join(harvest.add(Path::new(&name), saved.clone())?).display().to_string();
@@ -81,6 +83,10 @@ fn size(saved: &Saved) -> (u64, u64) {
 }
 
 impl Harvest {
+    fn get(&self, file: &Path) -> Option<&Saved> {
+        self.0.get(&(file.parent()?.file_name()?.to_str()?.into(), file.file_name()?.into()))
+    }
+
     /// Returns the file's path within a corpus.
     fn add(&mut self, file: &Path, saved: Saved) -> Result<PathBuf> {
         let op = saved.case.op.clone();

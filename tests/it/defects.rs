@@ -38,6 +38,15 @@ fn two_ops_that_share_a_kernel_share_its_defects_in_one_run_and_across_runs() {
 }
 
 #[test]
+fn a_report_from_standard_output_keeps_its_defects_when_it_is_merged_with_its_corpus() {
+    let project = project("two_bugs", COPY);
+    let ran = project.run(&format!("fuzz kernel.toml {FUZZ} --corpus run/corpus --json")).exits(1);
+    project.write("run/report.json", &ran.out);
+    let merged = outline(&project.run("merge run --json").exits(1).json());
+    assert_eq!((merged.len(), merged), (2, outline(&ran.json())));
+}
+
+#[test]
 fn what_needs_an_extreme_shape_comes_after_what_does_not_and_known_bugs_come_last() {
     let project = Project::new();
     project.copy("corpus", "corpus");
