@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ending::Ending;
 use super::messages::Ended;
-use super::{ATTEMPTS, Torch};
+use super::{ATTEMPTS, Manner, Torch};
 use crate::device::{Guards, Run, Shortfall};
 use crate::model::error::Result;
 use crate::model::process::retrying;
@@ -30,9 +30,8 @@ pub enum Forecast {
 
 impl Torch {
     pub fn dry_run(&mut self, target: &Arc<Target>, plan: &Plan) -> Result<Forecast> {
-        self.is_dry = true;
-        let run = retrying(ATTEMPTS, "Python processes", || self.try_run(target, plan, Guards::Slack, Effort::Quick));
-        self.is_dry = false;
+        let manner = Manner { guards: Guards::Slack, effort: Effort::Quick, is_dry: true };
+        let run = retrying(ATTEMPTS, "Python processes", || self.try_run(target, plan, manner));
         Ok(match run? {
             Some(Run::Complete) => Forecast::Launches,
             Some(Run::Failed(failure) | Run::Flagged(failure, _)) => Forecast::Fails(failure.into()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::emulation::Occasion;
 use super::ending::Ending;
 use super::messages::{self, Reply, Request};
-use super::{Loaded, Progress, SMALL_TIME, Torch};
+use super::{Loaded, Manner, Progress, SMALL_TIME, Torch};
 use crate::device::{Ended, Group, Guards, fault};
 use crate::model::error::Result;
 use crate::model::verdict::{Comparison, Effort};
@@ -19,7 +19,8 @@ impl Torch {
     /// Whatever goes wrong leaves the cases unsettled, and comes up again when they run alone.
     pub(super) fn try_group(&mut self, target: &Arc<Target>, plans: &[&Plan], guards: Guards) -> Result<Group> {
         let Loaded::As(number) = self.load(target)? else { return Ok(Group::default()) };
-        let (mut request, data) = self.request((number, target), plans, (guards, Effort::Quick), |_| true);
+        let manner = Manner { guards, effort: Effort::Quick, is_dry: false };
+        let (mut request, data) = self.request((number, target), plans, manner, |_| true);
         request.cases.iter_mut().for_each(|case| case.leave_mutated_unchecked(target));
         let (sent, first) = (request.send.clone(), self.process.ask(&Request::Group(request), &data, SMALL_TIME));
         let occasion = Occasion { target: Some(target), case: None, effort: Effort::Quick };

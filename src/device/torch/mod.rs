@@ -56,8 +56,6 @@ const COSTLY_BYTES: u64 = 1 << 26;
 pub struct Torch {
     process: Box<dyn Process>,
     is_gpu: bool,
-    /// The present run is a dry one.
-    is_dry: bool,
     /// What runs Triton's launches, if the emulator is the device.
     emulation: Option<Emulation>,
     /// The targets that the process knows, each by its position here.
@@ -100,6 +98,14 @@ enum Loaded {
     Lost(Lost),
 }
 
+/// How cases are to run.
+#[derive(Clone, Copy)]
+struct Manner {
+    guards: Guards,
+    effort: Effort,
+    is_dry: bool,
+}
+
 /// How far a run has come.
 #[derive(Default)]
 struct Progress {
@@ -120,7 +126,6 @@ impl Torch {
         Self {
             process,
             is_gpu,
-            is_dry: false,
             emulation: is_emulated.then(Emulation::default),
             loaded,
             inline,
@@ -295,9 +300,9 @@ impl Torch {
     }
 
     /// A slow kernel is no bug, but it would use up a campaign.
-    fn timeout(&self, target: &Target, plan: &Plan, effort: Effort) -> Duration {
+    fn timeout(&self, target: &Target, plan: &Plan, Manner { effort, is_dry, .. }: Manner) -> Duration {
         self.timeout.unwrap_or(match effort {
-            _ if plan.work <= SMALL_WORK || self.is_dry => SMALL_TIME,
+            _ if plan.work <= SMALL_WORK || is_dry => SMALL_TIME,
             Effort::Thorough => THOROUGH_TIME,
             Effort::Quick => Duration::from_millis(if target.profile().compiles || !self.is_gpu { 4000 } else { 1500 }),
         })
@@ -314,12 +319,12 @@ impl Torch {
         &self,
         (number, target): (usize, &'p Target),
         plans: &[&'p Plan],
-        (guards, effort): (Guards, Effort),
+        Manner { guards, effort, is_dry }: Manner,
         wanted: impl Fn(usize) -> bool,
     ) -> (messages::Cases<'p>, Vec<u8>) {
         let limit = self.max_memory.saturating_add(LIBRARY_MEMORY);
         let filled = match plans {
-            _ if self.is_dry => Filled::Dry,
+            _ if is_dry => Filled::Dry,
             _ if self.is_gpu => Filled::OnGpu,
             [case]
                 if self.emulation.is_some() && !(Occasion { target: None, case: Some(case), effort }).has_values() =>
@@ -347,7 +352,8 @@ impl Torch {
         )
     }
 
-    fn try_run(&mut self, target: &Arc<Target>, plan: &Plan, guards: Guards, effort: Effort) -> Result<Answer<Run>> {
+    fn try_run(&mut self, target: &Arc<Target>, plan: &Plan, manner: Manner) -> Result<Answer<Run>> {
+        let Manner { effort, is_dry, .. } = manner;
         (self.configurations, self.last) = Default::default();
         // With a broadcast input, a case of a few bytes can keep a CPU busy until its timeout.
         let as_dense = plan.buffers.iter().map(|buffer| buffer.tensor.layout.numel()).max().unwrap_or(0);
@@ -364,11 +370,11 @@ impl Torch {
             Loaded::DeviceFull => return Ok(Ok(ending::no_memory())),
             Loaded::Lost(lost) => return Ok(Err(lost)),
         };
-        let is_short = |index: usize| !self.is_dry && plan.buffers[index].tensor.layout.numel() * 8 <= INLINE_BYTES;
-        let (request, data) = self.request((number, target), &[plan], (guards, effort), is_short);
+        let is_short = |index: usize| !is_dry && plan.buffers[index].tensor.layout.numel() * 8 <= INLINE_BYTES;
+        let (request, data) = self.request((number, target), &[plan], manner, is_short);
         let occasion = Occasion { target: Some(target), case: Some(plan), effort };
         self.emulation.iter_mut().for_each(Emulation::begin);
-        let (sent, timeout) = (request.send.clone(), self.timeout(target, plan, effort));
+        let (sent, timeout) = (request.send.clone(), self.timeout(target, plan, manner));
         let (ending, first) = (Ending { target, plan }, self.process.ask(&Request::Run(request), &data, THOROUGH_TIME));
         let (asked, mut progress) = (Instant::now(), Progress::default());
         let Some(reply) = self.past_notices(first, occasion, timeout, &mut progress)? else {
@@ -410,7 +416,7 @@ impl Torch {
         }
         self.last.clone_from(&ended.launches);
         self.has_triton |= ended.has_kernels;
-        if self.is_dry {
+        if is_dry {
             return self.end_dry_run(&ending, ended).map(Ok);
         } else if ended.status != 0 {
             self.faulted |= fault(ended.status).is_some();
@@ -462,7 +468,8 @@ impl Torch {
 
 impl Device for Torch {
     fn run(&mut self, target: &Arc<Target>, plan: &Plan, guards: Guards, effort: Effort) -> Result<Run> {
-        let run = retrying(ATTEMPTS, "Python processes", || self.try_run(target, plan, guards, effort))?;
+        let manner = Manner { guards, effort, is_dry: false };
+        let run = retrying(ATTEMPTS, "Python processes", || self.try_run(target, plan, manner))?;
         Ok(run.unwrap_or_else(|| Run::Skipped("interrupted".into())))
     }
 
