@@ -24,6 +24,8 @@ const HUGE_TRIES: u32 = 4;
 const USUAL_TURN: Duration = Duration::from_millis(200);
 /// A library with dozens of kernels chooses among most of them by small sizes, so they earn it no more large cases.
 const MAX_LARGE_WEIGHT: f64 = 12.0;
+/// Defects come in clusters, so a target that has had one gets this many times its share of large cases.
+const AFTER_A_FAILURE: f64 = 1.4;
 
 /// Which scales a job runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,7 +35,7 @@ pub enum Lane {
     Large,
     /// The others run what needs little.
     Small,
-    /// Or they make dry runs of huge cases.
+    /// Or they make dry runs.
     Dry,
 }
 
@@ -45,7 +47,7 @@ impl Lane {
             Self::All => [0.12, 0.22, 0.2, 0.4, 0.06],
             Self::Large => [0.0, 0.0, 0.0, 0.94, 0.06],
             Self::Small => [0.24, 0.34, 0.29, 0.0, 0.13],
-            Self::Dry => [0.0, 0.0, 0.0, 1.0, 0.0],
+            Self::Dry => [0.08, 0.14, 0.14, 0.56, 0.08],
         }
     }
 }
@@ -125,6 +127,7 @@ struct Account {
     batching: Batching,
     /// Some case of it was checked, at least in part.
     checked: bool,
+    has_failed: bool,
     closed: bool,
     /// It gets no more turns in the large lane.
     is_kept_small: bool,
@@ -144,7 +147,9 @@ impl Account {
         match lane {
             Lane::All => time,
             // The plainest op still needs a case at each boundary.
-            Lane::Large | Lane::Dry => time.div_f64(weight.min(MAX_LARGE_WEIGHT).sqrt()),
+            Lane::Large | Lane::Dry => {
+                time.div_f64(weight.min(MAX_LARGE_WEIGHT).sqrt() * if self.has_failed { AFTER_A_FAILURE } else { 1.0 })
+            }
             Lane::Small => time.div_f64(weight),
         }
     }
@@ -352,6 +357,7 @@ impl Schedule {
         let account = &mut self.accounts[ticket.target];
         account.done[ticket.class()] += 1;
         account.checked |= matches!(answer.verdict, Verdict::Pass(_) | Verdict::Fail(_));
+        account.has_failed |= answer.verdict.failure().is_some();
     }
 
     /// Charges the ticket its part of a turn in which `among` cases ran. A cold case paid for a worker's start,
@@ -416,6 +422,7 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::verdict::{Failure, Kind};
 
     /// Each target's tiny cases, and the huge ones of all, in 30 s.
     fn counts(huge_case: Duration) -> ([u32; 30], u32) {
@@ -489,8 +496,13 @@ mod tests {
         schedule.insist_on_huge_cases();
         (schedule.accounts[1].checked, schedule.accounts[2].checked) = (true, true);
         schedule.end_dry_runs(1);
-        let turns = [(); 2].map(|()| schedule.next(Lane::Dry).map(|ticket| (ticket.target, ticket.scale)).unwrap());
-        assert_eq!((turns, schedule.accounts[2].huge_tries), ([(2, Some(Scale::Huge)); 2], HUGE_TRIES));
+        let turns = [(); 5].map(|()| {
+            let ticket = schedule.next(Lane::Dry).unwrap();
+            schedule.charge_time(ticket, Duration::from_millis(100), 1, false);
+            (ticket.target, ticket.scale.unwrap())
+        });
+        assert!(Scale::ALL.iter().all(|&scale| turns.contains(&(2, scale))), "{turns:?}");
+        assert_eq!(schedule.accounts[2].huge_tries, HUGE_TRIES);
     }
 
     #[test]
@@ -519,6 +531,20 @@ mod tests {
             schedule.finish(ticket);
         }
         assert_eq!(Vec::from_iter(schedule.accounts.iter().map(|account| account.issued)), [160, 160, 320, 160]);
+    }
+
+    #[test]
+    fn a_target_that_has_failed_gets_more_of_the_large_lane() {
+        let mut schedule = Schedule::new(2, Shard::default(), None, Some(Duration::from_secs(24)));
+        while let Some(ticket) = schedule.next(Lane::Large) {
+            let verdict = match (ticket.target, ticket.index) {
+                (1, 0) => Failure::new(Kind::Launch, "").into(),
+                _ => Verdict::Pass(Default::default()),
+            };
+            schedule.charge(ticket, USUAL_TURN, &verdict.into());
+            schedule.finish(ticket);
+        }
+        assert_eq!([0, 1].map(|target| schedule.accounts[target].issued), [50, 70]);
     }
 
     #[test]

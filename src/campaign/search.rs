@@ -70,7 +70,7 @@ struct State {
     /// How long the job with the large lane has spent on shrinking.
     large_triage: Duration,
     leads: VecDeque<Lead>,
-    /// How many targets had launched each kernel when the stage began.
+    /// How many targets had launched each kernel when the stage began. One that a lead is to try counts once.
     sharers: HashMap<String, f64>,
 }
 

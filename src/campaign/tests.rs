@@ -1,6 +1,6 @@
 //! How a campaign and its triage treat a GPU, on a scripted one.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::{Settings, Summary, fuzz};
@@ -197,8 +197,11 @@ fn staged(script: Script) -> Ran {
     (fuzz(&targets, &backend, &settings, &|_| {}).unwrap(), log.lock().unwrap().clone())
 }
 
+/// No boundary, so that no case has this many rows by chance.
+const TALL: i64 = (1 << 31) + 1_234_567;
+
 fn is_tall(case: &Case) -> bool {
-    case.dims["rows"] > 1 << 31
+    case.dims["rows"] >= TALL
 }
 
 #[test]
@@ -206,12 +209,28 @@ fn what_a_dry_run_foresees_is_shrunk_there_and_found_by_a_real_run() {
     let (summary, log) = staged(|on, case| match on {
         _ if !is_tall(case) => Shows::Nothing,
         // No real case would meet this one size by chance, or shrink to it.
-        On::Gpu(_) if case.dims.values().product::<i64>() != (1 << 31) + 1 || case.dtype.size() != 4 => Shows::Nothing,
+        On::Gpu(_) if case.dims.values().product::<i64>() != TALL || case.dtype.size() != 4 => Shows::Nothing,
         _ => Shows::Rejected,
     });
     assert!(log.iter().position(|(on, _)| *on == On::Host) > Some(10), "small cases come first");
     assert!(summary.targets.iter().all(|target| target.dry_runs > 0 && target.findings.len() == 1), "{summary:?}");
-    assert!(saved(&summary).all(|saved| saved.case.dims["rows"] == (1 << 31) + 1));
+    assert!(saved(&summary).all(|saved| saved.case.dims["rows"] == TALL));
+    let real = log.iter().filter(|(on, shows)| matches!(on, On::Gpu(_)) && *shows == Shows::Rejected);
+    // No lead runs twice. The targets share a folder, so each but the first may also replay the file there.
+    assert!(real.count() < 2 * summary.targets.len());
+}
+
+#[test]
+fn a_small_case_that_launches_a_new_kernel_in_a_dry_run_gets_a_real_one() {
+    static FIRST: Mutex<Option<Case>> = Mutex::new(None);
+    let (summary, _) = staged(|on, case| {
+        let mut first = FIRST.lock().unwrap();
+        if on == On::Host && first.is_none() && (64..1000).contains(&case.tensors["x"].layout.span()) {
+            *first = Some(case.clone()).filter(|case| case.tensors["x"].layout.numel() < 1000 && is_wide(case));
+        }
+        if first.as_ref() == Some(case) { Shows::RareKernel } else { Shows::Nothing }
+    });
+    assert_eq!(summary.targets.iter().filter(|target| target.kernels.contains_key("rare")).count(), 1);
 }
 
 #[test]
@@ -255,6 +274,7 @@ fn with_no_time_for_large_probes_only_a_few_small_ones_run() {
     assert_eq!(shown, [vec![Shows::Rejected], vec![Shows::Nothing; 12]].concat());
     assert_eq!(triage(Pace::default(), Kind::Launch, past::<30_000_000>).0, 30_000_001);
     assert_eq!(triage(hurried(), Kind::Launch, past::<5000>).0, 5001);
+    assert_eq!(triage(Pace { for_a_glance: Duration::ZERO, ..hurried() }, Kind::Launch, past::<5000>).0, 81_000_000);
 }
 
 #[test]

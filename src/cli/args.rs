@@ -150,7 +150,7 @@ pub struct Search {
     /// Where the cases come from [default: a random seed, which is printed]
     #[arg(long, value_name = "S")]
     pub seed: Option<u64>,
-    /// Workers to run at once [default: one for a GPU, or up to four for Python targets there; else one for each core]
+    /// Workers to run at once [default: one for a GPU, or up to four for Python targets there and eight for many stock ops; else one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub jobs: Option<u16>,
     /// Run only part K of N of the cases, as in 1/4 [the seed then defaults to 0]

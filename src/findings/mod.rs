@@ -24,8 +24,8 @@ pub use dedup::{Conclusion, Deduplicator};
 pub use known::KnownBugs;
 pub use pace::Pace;
 pub use refusal::smallest_refused;
-pub use signature::{Harm, Signature, may_share_a_kernel};
-pub use triage::{RawFailure, Triage};
+pub use signature::{Harm, Signature, may_share_a_kernel, share_a_long_dim};
+pub use triage::{RawFailure, Triage, is_costly};
 
 #[derive(Clone, Debug)]
 pub struct Finding {

@@ -12,6 +12,8 @@ pub struct Pace {
     pub deadline: Option<Instant>,
     /// Once costly probes have taken this long, only cheap ones run.
     pub for_large_probes: Duration,
+    /// With no time for those from the start, a cheap one must fail within this time for shrinking to go on.
+    pub for_a_glance: Duration,
     pub faults: u32,
     /// Shrinking ends once the oracle has met a misaligned access.
     pub avoids_misaligned: bool,
@@ -24,6 +26,7 @@ impl Default for Pace {
         Self {
             deadline: None,
             for_large_probes: Duration::MAX,
+            for_a_glance: Duration::MAX,
             faults: MAX_FAULTS,
             avoids_misaligned: false,
             as_found: false,

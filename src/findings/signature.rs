@@ -97,6 +97,19 @@ pub fn may_share_a_kernel(vague: &Failure, other: &Failure) -> bool {
     !own.is_empty() && other.kernel.as_ref().map_or(own == stems(&other.among), |kernel| own.contains(&stem(kernel)))
 }
 
+/// Whether both have one dim that does not fit in 32 bits, and the same one. Code that cuts it there goes wrong in
+/// another way at each value: a wrong shape, a rejected launch, a division by 0. An exception gives its own cause.
+pub fn share_a_long_dim(a: &Saved, b: &Saved) -> bool {
+    fn long(saved: &Saved) -> Vec<&String> {
+        saved.case.dims.iter().filter(|(_, n)| **n > i32::MAX.into()).map(|(name, _)| name).collect()
+    }
+    let (ours, theirs) = (&a.finding, &b.finding);
+    let in_one_file = ours.kernel_file.is_some() && ours.kernel_file == theirs.kernel_file;
+    let is_plain = |it: &Failure| it.kind != Kind::Exception && it.sites.is_empty();
+    let is_one_place = in_one_file || share_a_kernel(ours, theirs).unwrap_or(true);
+    long(a).len() == 1 && long(a) == long(b) && is_plain(ours) && is_plain(theirs) && is_one_place
+}
+
 /// Stock ops share their code, so one exception from two of them comes from one place.
 pub(super) fn is_shared_error(target: &Target, failure: &Failure) -> bool {
     failure.signature.is_some() && !target.profile().has_own_kernels
@@ -187,14 +200,27 @@ impl Signature {
     }
 
     /// Whether the kernels are two forms of one pass, as for two layouts. Each counts its own offsets, though.
+    /// Exceptions are two checks of one pass, at any size.
     pub fn is_variant_of(&self, other: &Self) -> bool {
         let is_one_pass = self.file.is_some() && (&self.file, self.backward) == (&other.file, other.backward);
-        is_one_pass && self.is_alike(other) && self.threshold.max(other.threshold) != Some(WRAPS)
+        let counts_offsets = self.kind != Kind::Exception && self.threshold.max(other.threshold) == Some(WRAPS);
+        is_one_pass && self.is_alike(other) && !counts_offsets
     }
 
     /// A grid that is computed in 32 bits is rejected at some sizes, and too small at others.
-    pub fn is_wrapped_grid(&self) -> bool {
-        self.threshold == Some(WRAPS) && matches!(self.kind, Kind::Launch | Kind::Unwritten)
+    pub fn shares_a_wrapped_grid(&self, other: &Self) -> bool {
+        let is_grid = |it: &Self| it.threshold == Some(WRAPS) && matches!(it.kind, Kind::Launch | Kind::Unwritten);
+        let is_one_kernel = self.kernel.as_ref().zip(other.kernel.as_ref()).is_none_or(|(a, b)| a == b);
+        is_grid(self) && is_grid(other) && self.kind != other.kind && self.backward == other.backward && is_one_kernel
+    }
+
+    /// A library's error names the call that met it, which varies with the dtype and the op.
+    pub fn shares_a_status(&self, other: &Self) -> bool {
+        fn status(it: &Signature) -> Option<&str> {
+            it.error.as_ref()?.split_whitespace().find(|word| word.contains("_STATUS_"))
+        }
+        let is_shared = self.op.is_none() && other.op.is_none() && self.threshold == other.threshold;
+        is_shared && status(self).is_some() && status(self) == status(other)
     }
 }
 
@@ -279,8 +305,49 @@ mod tests {
             |kernel, threshold| Signature { file: Some("pool.cu".into()), ..of(kernel, Kind::Mismatch, threshold) };
         assert!(in_file("a", None).is_variant_of(&in_file("b", Some(16))));
         assert!(!in_file("a", Some(WRAPS)).is_variant_of(&in_file("b", Some(WRAPS))));
+        let raised =
+            |text: &str| Signature { kind: Kind::Exception, error: Some(text.into()), ..in_file("", Some(WRAPS)) };
+        assert!(raised("too many inputs").is_variant_of(&raised("too many outputs")));
         assert!(!in_file("a", None).is_variant_of(&Signature { backward: true, ..in_file("b", None) }));
         assert!(!of("a", Kind::Mismatch, None).is_variant_of(&of("b", Kind::Mismatch, None)));
+    }
+
+    #[test]
+    fn a_wrapped_grid_is_one_kernels() {
+        let [rejected, short, other] = [("a", Kind::Launch), ("a", Kind::Unwritten), ("b", Kind::Unwritten)]
+            .map(|(kernel, kind)| of(kernel, kind, Some(WRAPS)));
+        assert!(rejected.shares_a_wrapped_grid(&short) && !rejected.shares_a_wrapped_grid(&other));
+    }
+
+    #[test]
+    fn one_status_of_a_library_is_one_defect_in_any_call() {
+        let raised = |text: &str| Signature { error: Some(text.into()), ..of("", Kind::Exception, Some(WRAPS)) };
+        let first = raised("CUBLAS_STATUS_INTERNAL_ERROR in `gemm`");
+        assert!(first.shares_a_status(&raised("CUBLAS_STATUS_INTERNAL_ERROR in `gemv`")));
+        assert!(!first.shares_a_status(&raised("CUBLAS_STATUS_INVALID_VALUE in `gemm`")));
+        assert!(!first.shares_a_status(&Signature { threshold: None, ..first.clone() }));
+        assert!(!raised("too wide").shares_a_status(&raised("too tall")));
+    }
+
+    #[test]
+    fn the_symptoms_of_one_long_dim_are_one_defect_unless_they_are_in_two_files() {
+        let saved = |dim: &str, kind, kernel: Option<(&str, &str)>| {
+            let mut saved: Saved =
+                serde_json::from_str(include_str!("../../reports/torch/scan-inner/case.json")).unwrap();
+            saved.case.dims.iter_mut().for_each(|(name, n)| *n = if name == dim { 1 << 32 } else { 1 });
+            let (kernel, kernel_file) = kernel.map(|(name, file)| (name.into(), file.into())).unzip();
+            Saved { finding: Failure { kernel, kernel_file, ..Failure::new(kind, "") }, ..saved }
+        };
+        let others = [
+            saved("inner", Kind::Crash, None),
+            saved("inner", Kind::Mismatch, Some(("b", "scan.cu"))),
+            saved("inner", Kind::Mismatch, Some(("b", "sort.cu"))),
+            saved("inner", Kind::Exception, None),
+            saved("outer", Kind::Crash, None),
+        ];
+        let rejected = saved("inner", Kind::Launch, Some(("a", "scan.cu")));
+        assert_eq!(others.map(|other| share_a_long_dim(&rejected, &other)), [true, true, false, false, false]);
+        assert!(!share_a_long_dim(&saved("", Kind::Crash, None), &saved("", Kind::Launch, None)));
     }
 
     #[test]

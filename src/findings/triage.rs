@@ -75,6 +75,11 @@ enum Repeat {
     Passed(u32),
 }
 
+pub fn is_costly(target: &Target, case: &Case) -> bool {
+    let spans = case.tensors.values().map(|tensor| tensor.layout.span());
+    spans.chain([target.largest_buffer(case)]).any(|elements| elements > COSTLY_ELEMENTS)
+}
+
 fn on_the_emulator(mut saved: Saved) -> Saved {
     (saved.environment.device, saved.environment.driver) = (emu::NAME.into(), None);
     saved
@@ -137,7 +142,7 @@ impl<'a, 'b> Triage<'a, 'b> {
         let mut triaged = self.shrink_and_confirm(raw)?;
         if let Some(saved) = triaged.as_mut().ok().filter(|_| !self.oracle.backend.is_interrupted()) {
             let Saved { case, finding, explanation, .. } = saved;
-            if !(self.is_hurried && self.is_costly(case)) {
+            if !(self.is_hurried && is_costly(self.target, case)) {
                 explanation.shortcut =
                     shortcut::that_explains(self.oracle, self.target, self.space, case, finding, self.effort);
             }
@@ -328,13 +333,8 @@ impl<'a, 'b> Triage<'a, 'b> {
         foreseen.or_else(|| Some(self.check(case, guards).ok()?.verdict))
     }
 
-    fn is_costly(&self, case: &Case) -> bool {
-        let spans = case.tensors.values().map(|tensor| tensor.layout.span());
-        spans.chain([self.target.largest_buffer(case)]).any(|elements| elements > COSTLY_ELEMENTS)
-    }
-
     fn cannot_afford(&self, case: &Case) -> bool {
-        self.pace.for_large_probes.is_zero() && self.is_costly(case)
+        self.pace.for_large_probes.is_zero() && is_costly(self.target, case)
     }
 
     /// One bug can show in different ways as `original` shrinks to `case`. The emulator samples a
@@ -377,26 +377,28 @@ impl<'a, 'b> Triage<'a, 'b> {
         let [to_shrink, to_explain] = [SHRINK_TIME, EXPLAIN_TIME].map(|time| time.mul_f64(self.share) + extra);
         let (space, deadline, explaining) = (self.space, Cell::new(to_shrink), Cell::new(false));
         let (mut last_seen, is_cut_short) = (symptom.clone(), Cell::new(false));
-        let mut probes_left = self.is_hurried.then_some(GLANCE);
+        let (mut probes_left, first_probe) = (self.is_hurried.then_some(GLANCE), Instant::now());
         let mut predicate = |candidate: &Case| {
             let max_faults = self.pace.faults + if explaining.get() { self.pace.faults / 5 } else { 0 };
             if self.start.elapsed() > deadline.get()
                 || self.faults >= max_faults
                 || self.pace.avoids_misaligned && self.oracle.misaligned.is_some()
-                || probes_left == Some(0)
+                || probes_left.is_some_and(|left| left == 0 || first_probe.elapsed() >= self.pace.for_a_glance)
                 || self.oracle.backend.is_interrupted()
             {
                 return Probe::Stop;
             }
-            let (start, is_costly) = (Instant::now(), self.is_costly(candidate));
+            let start = Instant::now();
             if self.cannot_afford(candidate) {
                 is_cut_short.set(true);
                 return Probe::Other;
             }
             probes_left = probes_left.map(|left| left - 1);
             let verdict = self.probe(probe_on, candidate, &last_seen);
-            self.pace.for_large_probes =
-                self.pace.for_large_probes.saturating_sub(start.elapsed() * u32::from(is_costly));
+            self.pace.for_large_probes = self
+                .pace
+                .for_large_probes
+                .saturating_sub(start.elapsed() * u32::from(is_costly(self.target, candidate)));
             let Some(verdict) = verdict else { return Probe::Other };
             let mut failures = verdict.failures();
             failures.sort_by_key(|other| !other.resembles(&last_seen));

@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 
 use super::document::{Document, FindingEntry};
 use crate::findings::corpus::Saved;
-use crate::findings::{Harm, Signature, may_share_a_kernel};
+use crate::findings::{Harm, Signature, may_share_a_kernel, share_a_long_dim};
 use crate::model::verdict::Kind;
 
 #[derive(Clone, Debug, Serialize)]
@@ -64,7 +64,7 @@ fn repeats(one: &Member, other: &Member) -> bool {
     let Some(((one, own), (other, theirs))) = one.parts().zip(other.parts()) else { return false };
     let is_unshrunk = one.explanation.unfinished && own.may_shrink_to(theirs);
     let is_variant = one.case.op == other.case.op && own.is_variant_of(theirs);
-    is_unshrunk || own.is_fluke_of(theirs) || is_variant
+    is_unshrunk || own.is_fluke_of(theirs) || own.shares_a_status(theirs) || is_variant
 }
 
 /// Whether `one` is in one of several kernels, and may be in `other`'s.
@@ -86,13 +86,13 @@ fn have_one_cause(ours: &Member, theirs: &Member) -> bool {
         let case = (saved.case.dims.clone(), saved.case.params.clone(), saved.explanation.needs.clone());
         Some((saved.finding.kind, case, site.kernel.clone(), site.block, site.thread))
     };
-    let is_grid = |member: &Member| member.finding.signature.as_ref().is_some_and(Signature::is_wrapped_grid);
-    let pass = |member: &Member| member.finding.signature.as_ref().map(|signature| signature.backward);
-    let is_one_grid =
-        is_grid(ours) && is_grid(theirs) && ours.finding.kind != theirs.finding.kind && pass(ours) == pass(theirs);
+    let is_one_size = ours
+        .parts()
+        .zip(theirs.parts())
+        .is_some_and(|((one, own), (other, theirs))| own.shares_a_wrapped_grid(theirs) || share_a_long_dim(one, other));
     repeats(ours, theirs)
         || repeats(theirs, ours)
-        || ours.target == theirs.target && (is_one_grid || (thread(ours).is_some() && thread(ours) == thread(theirs)))
+        || ours.target == theirs.target && (is_one_size || (thread(ours).is_some() && thread(ours) == thread(theirs)))
 }
 
 pub(super) fn group(document: &Document) -> Vec<Defect> {

@@ -36,6 +36,8 @@ pub enum Shows {
     Misaligned,
     /// A launch of a kernel that is named.
     Rejected,
+    /// It passes, in a kernel that other cases do not launch.
+    RareKernel,
 }
 
 pub type Log = Arc<Mutex<Vec<(On, Shows)>>>;
@@ -70,14 +72,16 @@ impl Scripted {
         };
         let sites = (on == On::Emulator).then_some(site).into_iter().collect();
         let verdict = match shows {
-            Shows::Nothing => Verdict::Pass(Checked { elements: 1, total: 1, ..Checked::default() }),
+            Shows::Nothing | Shows::RareKernel => {
+                Verdict::Pass(Checked { elements: 1, total: 1, ..Checked::default() })
+            }
             Shows::Misaligned => Failure::new(Kind::Misaligned, "a misaligned access").into(),
             Shows::Rejected => {
                 Failure { kernel: Some("shared".into()), ..Failure::new(Kind::Launch, "rejected") }.into()
             }
             _ => Failure { sites, ..Failure::new(Kind::OutOfBounds, "a stray access") }.into(),
         };
-        let kernels = vec![format!("for_{}", case.dtype)];
+        let kernels = vec![if shows == Shows::RareKernel { "rare".into() } else { format!("for_{}", case.dtype) }];
         Reply { spent: matches!(shows, Shows::Fault | Shows::Misaligned), kernels, ..Outcome::Verdict(verdict).into() }
     }
 }

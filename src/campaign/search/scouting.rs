@@ -1,5 +1,5 @@
-//! Dry runs of huge cases, which take milliseconds of a core and nothing of the GPU. They find what goes wrong
-//! on the host, and keep the job with the real huge cases from those that would check nothing.
+//! Dry runs, which take milliseconds of a core and nothing of the GPU. They find what goes wrong on the host and
+//! kernels that have yet to run, and keep the job with the real huge cases from those that would check nothing.
 
 use std::time::{Duration, Instant};
 
@@ -9,20 +9,21 @@ use crate::model::case::Case;
 use crate::model::error::Result;
 use crate::model::verdict::{Failure, Kind, Verdict};
 use crate::runner::{DryRun, Forecast, Oracle};
+use crate::search::generate::Scale;
 use crate::search::novelty::Candidate;
 use crate::search::shrink::{Probe, Shrinker};
 
 /// The most dry runs in one turn, and the most time.
 const TURN: u64 = 16;
 const TURN_TIME: Duration = Duration::from_millis(100);
-/// Every other case is chosen from this many.
+/// Every other huge case is chosen from this many.
 const AMONG: u64 = 24;
 /// A full pool keeps its better half.
 const POOL: usize = 256;
 /// With fewer cases to choose from, the pool is passed over.
 const LEAST_CHOICE: usize = 24;
 /// The real runs that one symptom gets to show itself.
-const TRIES: u32 = 2;
+const TRIES: usize = 2;
 const SHRINK_TIME: Duration = Duration::from_secs(2);
 /// A new process holds up every other on the GPU, so a target's dry runs end when they have cost this many.
 const MAX_LOST: u32 = 3;
@@ -50,17 +51,18 @@ impl Symptom {
     }
 }
 
-/// A case that a dry run says will fail. Only a real run makes a finding of it.
+/// A case that a dry run has singled out. Only a real run makes a finding of it.
 pub(super) struct Lead {
     target: usize,
     case: Case,
-    symptom: Symptom,
+    /// `None` if it is the first to launch some kernel.
+    symptom: Option<Symptom>,
 }
 
 /// What the dry runs have shown of one target.
 #[derive(Default)]
 pub(super) struct Scouting {
-    /// Cases that are worth a real run.
+    /// Huge cases that are worth a real run.
     pool: Vec<Candidate>,
     /// Those that a real run has shown, or is about to try.
     followed: Vec<Symptom>,
@@ -70,8 +72,13 @@ pub(super) struct Scouting {
 }
 
 impl Scouting {
+    /// A dry run sees a wrong shape, and never a wrong value.
+    pub fn has_foreseen(&self, case: &Case, failure: &Failure) -> bool {
+        failure.elements.is_empty() && self.followed.contains(&Symptom::of(case, failure))
+    }
+
     fn is_refuted(&self, symptom: &Symptom) -> bool {
-        self.refuted.iter().filter(|own| *own == symptom).count() >= TRIES as usize
+        self.refuted.iter().filter(|own| *own == symptom).count() >= TRIES
     }
 }
 
@@ -85,13 +92,20 @@ impl State {
 
 impl Campaign<'_> {
     pub(super) fn scout(&self, oracle: &mut Oracle, ticket: Ticket) -> Result<()> {
-        let (start, index, series) = (Instant::now(), ticket.target, self.series(oracle, ticket));
-        let space = &self.space_for(oracle, ticket)?;
+        let (start, index) = (Instant::now(), ticket.target);
+        // Only dry runs can try many huge cases, so those get the processes that a target may still cost.
+        let ticket = Ticket {
+            scale: if lock(&self.scoutings[index]).lost > 0 { Some(Scale::Huge) } else { ticket.scale },
+            ..ticket
+        };
+        let (series, space) = (self.series(oracle, ticket), &self.space_for(oracle, ticket)?);
+        let faults = lock(&self.state).faults[index];
         for nth in 0..TURN {
             // No real case has an index this high.
             let number = !(ticket.index * TURN + nth);
-            let drawn = (0..if nth % 2 == 0 { AMONG } else { 1 }).map(|nth| series.alternative(space, number, nth));
-            let drawn = drawn.map(|case| case.map(Candidate::from)).collect::<Result<Vec<_>>>()?;
+            let among = if nth % 2 == 0 && ticket.scale == Some(Scale::Huge) { AMONG } else { 1 };
+            let drawn = (0..among).map(|nth| series.alternative(space, number, nth)).collect::<Result<Vec<_>>>()?;
+            let drawn = drawn.into_iter().filter(|case| !faults.warn_of(case)).map(Candidate::from).collect();
             let Some(case) = lock(&self.novelties[index]).choose(space, ticket.scale, drawn) else { continue };
             let Some(run) = self.dry_run(oracle, index, &case) else { break };
             self.file(oracle, ticket, case, run);
@@ -128,13 +142,22 @@ impl Campaign<'_> {
                     scouting.followed.push(symptom.clone());
                     drop(scouting);
                     let case = self.shrunk(oracle, index, case.clone(), &symptom);
-                    lock(&self.state).leads.push_back(Lead { target: index, case, symptom });
+                    lock(&self.state).leads.push_back(Lead { target: index, case, symptom: Some(symptom) });
                 }
                 // The forward pass still has kernels to check.
                 is_refuted || failure.is_backward() && failure.kind != Kind::Crash
             }
         };
-        if !is_worth_a_run {
+        if ticket.scale != Some(Scale::Huge) {
+            let mut state = lock(&self.state);
+            let is_new = |kernel: &String| !state.sharers.contains_key(kernel);
+            let new = Vec::from_iter(kernels.into_iter().filter(is_new));
+            if launches && !new.is_empty() {
+                state.sharers.extend(new.into_iter().map(|kernel| (kernel, 1.0)));
+                state.leads.push_back(Lead { target: index, case, symptom: None });
+            }
+            return;
+        } else if !is_worth_a_run {
             return;
         }
         let candidate = if launches {
@@ -166,10 +189,13 @@ impl Campaign<'_> {
 
     pub(super) fn follow(&self, oracle: &mut Oracle, ticket: Ticket, Lead { case, symptom, .. }: Lead) -> Result<()> {
         let judge = |case: &Case, verdict: &Verdict| {
-            if !verdict.failures().iter().any(|failure| Symptom::of(case, failure) == symptom) {
+            let is_missing = |own: &Symptom| !verdict.failures().iter().any(|it| Symptom::of(case, it) == *own);
+            if let Some(symptom) = symptom.filter(is_missing) {
                 let mut scouting = lock(&self.scoutings[ticket.target]);
                 scouting.followed.retain(|own| *own != symptom);
-                scouting.refuted.push(symptom);
+                // The next lead would shrink to much the same case, and be as slow.
+                let tries = if matches!(verdict, Verdict::Inconclusive(_)) { TRIES } else { 1 };
+                scouting.refuted.extend(vec![symptom; tries]);
             }
         };
         self.run_case(oracle, (ticket, Instant::now()), &self.spaces[ticket.target], case, judge)

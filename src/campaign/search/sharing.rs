@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Campaign, Settings, lock};
 use crate::campaign::Summary;
-use crate::findings::{Pace, RawFailure, is_twin};
+use crate::findings::{Pace, RawFailure, is_costly, is_twin};
 use crate::model::verdict::Kind;
 use crate::runner::{Backend, Oracle};
 use crate::target::Target;
@@ -17,6 +17,8 @@ pub(super) const SMALL_MEMORY: u64 = 1 << 30;
 const FEW_FAULTS: u32 = 3;
 /// The part of `--time` that the large lane may spend on shrinking while other targets wait.
 const LARGE_TRIAGE: f64 = 0.02;
+/// After that, what each finding gets to show that it needs no large case.
+const GLANCE_TIME: Duration = Duration::from_millis(250);
 
 pub(super) fn is_shared(targets: &[Arc<Target>], settings: &Settings, backend: &Backend) -> bool {
     let is_host_bound = targets.iter().all(|target| target.profile().is_host_bound);
@@ -75,6 +77,9 @@ impl Campaign<'_> {
             return Pace { deadline, ..Pace::default() };
         };
         let left = self.left_for_large_triage(oracle);
+        // Dry runs have shrunk it, and it has shown both there and here.
+        let is_foreseen = is_costly(&self.targets[index], &raw.case)
+            && lock(&self.scoutings[index]).has_foreseen(&raw.case, &raw.failure);
         let state = lock(&self.state);
         let mut others =
             self.targets.iter().zip(&state.summary.targets).filter(|(it, _)| it.name() != self.targets[index].name());
@@ -85,10 +90,11 @@ impl Campaign<'_> {
         Pace {
             deadline: deadline.into_iter().chain(left.and_then(|left| Instant::now().checked_add(left))).min(),
             for_large_probes: left.unwrap_or(time / (4 * self.targets.len() as u32)),
+            for_a_glance: GLANCE_TIME,
             faults: FEW_FAULTS,
             // No sink takes a misaligned access, and one can stall every process on the GPU for seconds.
             avoids_misaligned: true,
-            as_found: has_twin || raw.failure.kind == Kind::Misaligned,
+            as_found: has_twin || is_foreseen || raw.failure.kind == Kind::Misaligned,
         }
     }
 }
