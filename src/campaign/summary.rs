@@ -92,7 +92,7 @@ pub struct TargetSummary {
     pub guards: Vec<Guards>,
     /// Cases that went through the emulator's checkers beside a GPU. They count nowhere else.
     pub emulated: u64,
-    /// Huge cases of which only the host code ran. They too count nowhere else.
+    /// Cases of which only the host code ran. They too count nowhere else.
     pub dry_runs: u64,
     pub covered: Covered,
     /// What became of the case with the sizes of the user's example, if there is one.

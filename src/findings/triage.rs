@@ -388,17 +388,15 @@ impl<'a, 'b> Triage<'a, 'b> {
             {
                 return Probe::Stop;
             }
-            let start = Instant::now();
+            let (start, is_large) = (Instant::now(), is_costly(self.target, candidate));
             if self.cannot_afford(candidate) {
                 is_cut_short.set(true);
                 return Probe::Other;
             }
             probes_left = probes_left.map(|left| left - 1);
             let verdict = self.probe(probe_on, candidate, &last_seen);
-            self.pace.for_large_probes = self
-                .pace
-                .for_large_probes
-                .saturating_sub(start.elapsed() * u32::from(is_costly(self.target, candidate)));
+            self.pace.for_large_probes =
+                self.pace.for_large_probes.saturating_sub(start.elapsed() * u32::from(is_large));
             let Some(verdict) = verdict else { return Probe::Other };
             let mut failures = verdict.failures();
             failures.sort_by_key(|other| !other.resembles(&last_seen));

@@ -86,13 +86,13 @@ fn have_one_cause(ours: &Member, theirs: &Member) -> bool {
         let case = (saved.case.dims.clone(), saved.case.params.clone(), saved.explanation.needs.clone());
         Some((saved.finding.kind, case, site.kernel.clone(), site.block, site.thread))
     };
-    let is_one_size = ours
-        .parts()
-        .zip(theirs.parts())
-        .is_some_and(|((one, own), (other, theirs))| own.shares_a_wrapped_grid(theirs) || share_a_long_dim(one, other));
+    let is_one_size = || {
+        let Some(((one, own), (other, theirs))) = ours.parts().zip(theirs.parts()) else { return false };
+        own.shares_a_wrapped_grid(theirs) || share_a_long_dim(one, other)
+    };
     repeats(ours, theirs)
         || repeats(theirs, ours)
-        || ours.target == theirs.target && (is_one_size || (thread(ours).is_some() && thread(ours) == thread(theirs)))
+        || ours.target == theirs.target && (is_one_size() || (thread(ours).is_some() && thread(ours) == thread(theirs)))
 }
 
 pub(super) fn group(document: &Document) -> Vec<Defect> {

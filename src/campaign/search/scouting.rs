@@ -83,6 +83,14 @@ impl Scouting {
 }
 
 impl State {
+    fn lead_to_new_kernels(&mut self, target: usize, case: Case, mut kernels: Vec<String>) {
+        kernels.retain(|kernel| !self.sharers.contains_key(kernel));
+        if !kernels.is_empty() {
+            self.sharers.extend(kernels.into_iter().map(|kernel| (kernel, 1.0)));
+            self.leads.push_back(Lead { target, case, symptom: None });
+        }
+    }
+
     /// Leads go before all other huge cases.
     pub(super) fn next_lead(&mut self) -> Option<(Ticket, Lead)> {
         let Self { leads, schedule, .. } = self;
@@ -131,41 +139,39 @@ impl Campaign<'_> {
 
     /// Makes a lead of the case, or a candidate for a real run, or both.
     fn file(&self, oracle: &mut Oracle, ticket: Ticket, case: Case, DryRun { forecast, kernels, .. }: DryRun) {
-        let (index, launches) = (ticket.target, matches!(forecast, Forecast::Launches));
-        let is_worth_a_run = match forecast {
-            Forecast::Launches | Forecast::Unknown => true,
-            Forecast::Futile => false,
+        let (index, is_huge) = (ticket.target, ticket.scale == Some(Scale::Huge));
+        match forecast {
+            Forecast::Launches if is_huge => {
+                let state = lock(&self.state);
+                let sharers = kernels.iter().map(|it| (it, state.sharers.get(it).copied().unwrap_or(1.0)));
+                let candidate = Candidate::launching(case, sharers);
+                drop(state);
+                self.add_to_pool(ticket, candidate);
+            }
+            Forecast::Launches => lock(&self.state).lead_to_new_kernels(index, case, kernels),
+            Forecast::Unknown if is_huge => self.add_to_pool(ticket, case.into()),
+            Forecast::Unknown | Forecast::Futile => {}
             Forecast::Fails(failure) => {
-                let (symptom, mut scouting) = (Symptom::of(&case, &failure), lock(&self.scoutings[index]));
+                let symptom = Symptom::of(&case, &failure);
+                let mut scouting = lock(&self.scoutings[index]);
                 let is_refuted = scouting.is_refuted(&symptom);
-                if !(is_refuted || scouting.followed.contains(&symptom)) {
-                    scouting.followed.push(symptom.clone());
-                    drop(scouting);
+                let is_new = !(is_refuted || scouting.followed.contains(&symptom));
+                scouting.followed.extend(is_new.then(|| symptom.clone()));
+                drop(scouting);
+                if is_new {
                     let case = self.shrunk(oracle, index, case.clone(), &symptom);
                     lock(&self.state).leads.push_back(Lead { target: index, case, symptom: Some(symptom) });
                 }
                 // The forward pass still has kernels to check.
-                is_refuted || failure.is_backward() && failure.kind != Kind::Crash
+                if is_huge && (is_refuted || failure.is_backward() && failure.kind != Kind::Crash) {
+                    self.add_to_pool(ticket, case.into());
+                }
             }
-        };
-        if ticket.scale != Some(Scale::Huge) {
-            let mut state = lock(&self.state);
-            let is_new = |kernel: &String| !state.sharers.contains_key(kernel);
-            let new = Vec::from_iter(kernels.into_iter().filter(is_new));
-            if launches && !new.is_empty() {
-                state.sharers.extend(new.into_iter().map(|kernel| (kernel, 1.0)));
-                state.leads.push_back(Lead { target: index, case, symptom: None });
-            }
-            return;
-        } else if !is_worth_a_run {
-            return;
         }
-        let candidate = if launches {
-            let sharers = &lock(&self.state).sharers;
-            Candidate::launching(case, kernels.iter().map(|it| (it, sharers.get(it).copied().unwrap_or(1.0))))
-        } else {
-            case.into()
-        };
+    }
+
+    fn add_to_pool(&self, ticket: Ticket, candidate: Candidate) {
+        let index = ticket.target;
         let pool = &mut lock(&self.scoutings[index]).pool;
         pool.push(candidate);
         if pool.len() >= POOL {

@@ -77,7 +77,7 @@ impl Campaign<'_> {
             return Pace { deadline, ..Pace::default() };
         };
         let left = self.left_for_large_triage(oracle);
-        // Dry runs have shrunk it, and it has shown both there and here.
+        // It has shown both in a dry run and here, so it needs no third run.
         let is_foreseen = is_costly(&self.targets[index], &raw.case)
             && lock(&self.scoutings[index]).has_foreseen(&raw.case, &raw.failure);
         let state = lock(&self.state);

@@ -87,7 +87,9 @@ impl Obstacle {
 impl Novelty {
     /// The first of those that are worth most.
     pub fn choose(&self, space: &Space, scale: Option<Scale>, mut candidates: Vec<Candidate>) -> Option<Case> {
-        self.rank(space, scale, &mut candidates);
+        if candidates.len() > 1 {
+            self.rank(space, scale, &mut candidates);
+        }
         candidates.into_iter().next().map(|best| best.case)
     }
 
