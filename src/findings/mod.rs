@@ -2,6 +2,7 @@
 
 pub mod corpus;
 mod dedup;
+pub mod kinship;
 mod known;
 mod pace;
 mod refusal;
@@ -24,7 +25,7 @@ pub use dedup::{Conclusion, Deduplicator};
 pub use known::KnownBugs;
 pub use pace::Pace;
 pub use refusal::smallest_refused;
-pub use signature::{Harm, Signature, may_share_a_kernel, share_a_long_dim};
+pub use signature::{Harm, Signature};
 pub use triage::{RawFailure, Triage, is_costly};
 
 #[derive(Clone, Debug)]

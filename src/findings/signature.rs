@@ -1,7 +1,5 @@
-//! What makes two findings one defect, and how much harm a defect does. Both follow from typed fields, and never
+//! What identifies a defect, and how much harm a defect does. Both follow from typed fields, and never
 //! from the wording of a message.
-
-use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,9 +11,9 @@ use crate::target::Target;
 use crate::target::ptx::family;
 
 /// The class of thresholds at which 32 bits run out.
-const WRAPS: u32 = 31;
+pub(super) const WRAPS: u32 = 31;
 /// Offsets in bytes wrap at fewer elements the wider the type is, so all from here up are in that class.
-const WRAPS_FROM: u64 = 1 << 29;
+pub(super) const WRAPS_FROM: u64 = 1 << 29;
 
 /// Findings with equal signatures are one defect, whatever their ops, dtypes and cases.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -61,7 +59,7 @@ pub enum Harm {
 }
 
 /// The size at which the failure starts. Without a threshold, the largest size in its case stands in.
-fn onset(saved: &Saved) -> u64 {
+pub(super) fn onset(saved: &Saved) -> u64 {
     let case = &saved.case;
     let threshold = saved.explanation.threshold.iter().map(|threshold| &threshold.fails);
     threshold.map(|value| value.unsigned_abs()).chain([largest_parameter(case), largest_size(case)]).max().unwrap_or(0)
@@ -77,7 +75,7 @@ fn largest_size(case: &Case) -> u64 {
 }
 
 /// Without its template arguments, and without the type and all that follows it in a generated name.
-fn stem(kernel: &str) -> String {
+pub(super) fn stem(kernel: &str) -> String {
     let is_type = |word: &str| ["f16", "bf16", "f32", "f64", "tf32"].iter().any(|name| word.starts_with(name));
     let family = family(kernel);
     let words = family.split('_').enumerate().take_while(|(at, word)| *at == 0 || !is_type(word));
@@ -88,26 +86,6 @@ fn stem(kernel: &str) -> String {
 pub(super) fn share_a_kernel(a: &Failure, b: &Failure) -> Option<bool> {
     let in_one_file = a.kernel_file.as_ref().zip(b.kernel_file.as_ref()).is_none_or(|(a, b)| a == b);
     Some(stem(a.kernel.as_ref()?) == stem(b.kernel.as_ref()?) && in_one_file)
-}
-
-/// Whether `vague`, which is in one of several kernels, has `other`'s among them, or the same ones.
-pub fn may_share_a_kernel(vague: &Failure, other: &Failure) -> bool {
-    let stems = |names: &[String]| BTreeSet::from_iter(names.iter().map(|name| stem(name)));
-    let own = stems(&vague.among);
-    !own.is_empty() && other.kernel.as_ref().map_or(own == stems(&other.among), |kernel| own.contains(&stem(kernel)))
-}
-
-/// Whether both have one dim that does not fit in 32 bits, and the same one. Code that cuts it there goes wrong in
-/// another way at each value: a wrong shape, a rejected launch, a division by 0. An exception gives its own cause.
-pub fn share_a_long_dim(a: &Saved, b: &Saved) -> bool {
-    fn long(saved: &Saved) -> Vec<&String> {
-        saved.case.dims.iter().filter(|(_, n)| **n > i32::MAX.into()).map(|(name, _)| name).collect()
-    }
-    let (ours, theirs) = (&a.finding, &b.finding);
-    let in_one_file = ours.kernel_file.is_some() && ours.kernel_file == theirs.kernel_file;
-    let is_plain = |it: &Failure| it.kind != Kind::Exception && it.sites.is_empty();
-    let is_one_place = in_one_file || share_a_kernel(ours, theirs).unwrap_or(true);
-    long(a).len() == 1 && long(a) == long(b) && is_plain(ours) && is_plain(theirs) && is_one_place
 }
 
 /// Stock ops share their code, so one exception from two of them comes from one place.
@@ -171,57 +149,6 @@ impl Signature {
             ..plain
         }
     }
-
-    /// Whether `other` may be what this one would be, had its case been shrunk to the end.
-    pub fn may_shrink_to(&self, other: &Self) -> bool {
-        let rest = |it: &Self| Self { threshold: None, needs: Vec::new(), backward: false, ..it.clone() };
-        self.is_named() && self.is_alike(other) && rest(self) == rest(other)
-    }
-
-    fn is_named(&self) -> bool {
-        self.op.is_none() && self.place.is_empty()
-    }
-
-    fn wraps(&self) -> bool {
-        self.threshold == Some(WRAPS) && !matches!(self.kind, Kind::Launch | Kind::Exception | Kind::Misaligned)
-    }
-
-    /// An index that wraps is a defect of its own, beside one that small cases show in the same kernel. So is
-    /// one that a parameter alone makes wrap.
-    pub fn is_alike(&self, other: &Self) -> bool {
-        let cause = |it: &Self| it.wraps().then(|| it.needs.contains(&Need::Parameter));
-        self.kind == other.kind && cause(self) == cause(other)
-    }
-
-    /// Whether this failure did not repeat, and `other` is in its kernel at such sizes.
-    pub fn is_fluke_of(&self, other: &Self) -> bool {
-        let place = |it: &Self| (it.kernel.clone(), it.file.clone(), it.threshold);
-        self.kind == Kind::Nondeterministic && self.kernel.is_some() && place(self) == place(other)
-    }
-
-    /// Whether the kernels are two forms of one pass, as for two layouts. Each counts its own offsets, though.
-    /// Exceptions are two checks of one pass, at any size.
-    pub fn is_variant_of(&self, other: &Self) -> bool {
-        let is_one_pass = self.file.is_some() && (&self.file, self.backward) == (&other.file, other.backward);
-        let counts_offsets = self.kind != Kind::Exception && self.threshold.max(other.threshold) == Some(WRAPS);
-        is_one_pass && self.is_alike(other) && !counts_offsets
-    }
-
-    /// A grid that is computed in 32 bits is rejected at some sizes, and too small at others.
-    pub fn shares_a_wrapped_grid(&self, other: &Self) -> bool {
-        let is_grid = |it: &Self| it.threshold == Some(WRAPS) && matches!(it.kind, Kind::Launch | Kind::Unwritten);
-        let is_one_kernel = self.kernel.as_ref().zip(other.kernel.as_ref()).is_none_or(|(a, b)| a == b);
-        is_grid(self) && is_grid(other) && self.kind != other.kind && self.backward == other.backward && is_one_kernel
-    }
-
-    /// A library's error names the call that met it, which varies with the dtype and the op.
-    pub fn shares_a_status(&self, other: &Self) -> bool {
-        fn status(it: &Signature) -> Option<&str> {
-            it.error.as_ref()?.split_whitespace().find(|word| word.contains("_STATUS_"))
-        }
-        let is_shared = self.op.is_none() && other.op.is_none() && self.threshold == other.threshold;
-        is_shared && status(self).is_some() && status(self) == status(other)
-    }
 }
 
 impl Harm {
@@ -271,98 +198,5 @@ mod tests {
         let names =
             ["fmha_f32_aligned_64x64", "fmha_bf16_aligned_64x128", "fmha<float>", "fmha_backward_f32", "f16_dot"];
         assert_eq!(names.map(stem), ["fmha", "fmha", "fmha", "fmha_backward", "f16_dot"]);
-    }
-
-    fn of(kernel: &str, kind: Kind, threshold: Option<u32>) -> Signature {
-        let (file, place, op, backward, needs, switches, error) = Default::default();
-        Signature { kernel: Some(kernel.into()), file, kind, place, threshold, op, backward, needs, switches, error }
-    }
-
-    #[test]
-    fn an_unshrunk_finding_may_be_a_smaller_one_of_its_kernel_unless_an_index_has_wrapped() {
-        assert!(of("a", Kind::Launch, Some(WRAPS)).may_shrink_to(&of("a", Kind::Launch, Some(16))));
-        assert!(of("a", Kind::Mismatch, Some(16)).may_shrink_to(&of("a", Kind::Mismatch, None)));
-        assert!(!of("a", Kind::Launch, Some(WRAPS)).may_shrink_to(&of("b", Kind::Launch, Some(16))));
-        assert!(!of("a", Kind::OutOfBounds, Some(WRAPS)).may_shrink_to(&of("a", Kind::OutOfBounds, None)));
-        let by_size = of("a", Kind::OutOfBounds, Some(WRAPS));
-        let with = |need| by_size.may_shrink_to(&Signature { needs: vec![need], ..by_size.clone() });
-        assert!(with(Need::Strides) && !with(Need::Parameter));
-    }
-
-    #[test]
-    fn a_failure_that_did_not_repeat_belongs_to_another_in_its_kernel() {
-        let (once, stray) = (of("a", Kind::Nondeterministic, Some(WRAPS)), of("a", Kind::OutOfBounds, Some(WRAPS)));
-        assert!(once.is_fluke_of(&stray) && !stray.is_fluke_of(&once));
-        assert!(
-            !once.is_fluke_of(&of("b", Kind::OutOfBounds, Some(WRAPS)))
-                && !once.is_fluke_of(&of("a", Kind::Mismatch, None))
-        );
-    }
-
-    #[test]
-    fn two_kernels_of_one_file_and_pass_share_a_defect_below_2_31() {
-        let in_file =
-            |kernel, threshold| Signature { file: Some("pool.cu".into()), ..of(kernel, Kind::Mismatch, threshold) };
-        assert!(in_file("a", None).is_variant_of(&in_file("b", Some(16))));
-        assert!(!in_file("a", Some(WRAPS)).is_variant_of(&in_file("b", Some(WRAPS))));
-        let raised =
-            |text: &str| Signature { kind: Kind::Exception, error: Some(text.into()), ..in_file("", Some(WRAPS)) };
-        assert!(raised("too many inputs").is_variant_of(&raised("too many outputs")));
-        assert!(!in_file("a", None).is_variant_of(&Signature { backward: true, ..in_file("b", None) }));
-        assert!(!of("a", Kind::Mismatch, None).is_variant_of(&of("b", Kind::Mismatch, None)));
-    }
-
-    #[test]
-    fn a_wrapped_grid_is_one_kernels() {
-        let [rejected, short, other] = [("a", Kind::Launch), ("a", Kind::Unwritten), ("b", Kind::Unwritten)]
-            .map(|(kernel, kind)| of(kernel, kind, Some(WRAPS)));
-        assert!(rejected.shares_a_wrapped_grid(&short) && !rejected.shares_a_wrapped_grid(&other));
-    }
-
-    #[test]
-    fn one_status_of_a_library_is_one_defect_in_any_call() {
-        let raised = |text: &str| Signature { error: Some(text.into()), ..of("", Kind::Exception, Some(WRAPS)) };
-        let first = raised("CUBLAS_STATUS_INTERNAL_ERROR in `gemm`");
-        assert!(first.shares_a_status(&raised("CUBLAS_STATUS_INTERNAL_ERROR in `gemv`")));
-        assert!(!first.shares_a_status(&raised("CUBLAS_STATUS_INVALID_VALUE in `gemm`")));
-        assert!(!first.shares_a_status(&Signature { threshold: None, ..first.clone() }));
-        assert!(!raised("too wide").shares_a_status(&raised("too tall")));
-    }
-
-    #[test]
-    fn the_symptoms_of_one_long_dim_are_one_defect_unless_they_are_in_two_files() {
-        let saved = |dim: &str, kind, kernel: Option<(&str, &str)>| {
-            let mut saved: Saved =
-                serde_json::from_str(include_str!("../../reports/torch/scan-inner/case.json")).unwrap();
-            saved.case.dims.iter_mut().for_each(|(name, n)| *n = if name == dim { 1 << 32 } else { 1 });
-            let (kernel, kernel_file) = kernel.map(|(name, file)| (name.into(), file.into())).unzip();
-            Saved { finding: Failure { kernel, kernel_file, ..Failure::new(kind, "") }, ..saved }
-        };
-        let others = [
-            saved("inner", Kind::Crash, None),
-            saved("inner", Kind::Mismatch, Some(("b", "scan.cu"))),
-            saved("inner", Kind::Mismatch, Some(("b", "sort.cu"))),
-            saved("inner", Kind::Exception, None),
-            saved("outer", Kind::Crash, None),
-        ];
-        let rejected = saved("inner", Kind::Launch, Some(("a", "scan.cu")));
-        assert_eq!(others.map(|other| share_a_long_dim(&rejected, &other)), [true, true, false, false, false]);
-        assert!(!share_a_long_dim(&saved("", Kind::Crash, None), &saved("", Kind::Launch, None)));
-    }
-
-    #[test]
-    fn kernels_are_told_apart_by_their_files_and_matched_among_several() {
-        let plain = Failure::new(Kind::OutOfBounds, "");
-        let named = |file: Option<&str>| Failure {
-            kernel: Some("a".into()),
-            kernel_file: file.map(String::from),
-            ..plain.clone()
-        };
-        let among = |names: [&str; 2]| Failure { among: names.map(String::from).into(), ..plain.clone() };
-        assert_eq!(share_a_kernel(&named(Some("2d.cu")), &named(Some("3d.cu"))), Some(false));
-        assert_eq!(share_a_kernel(&named(Some("2d.cu")), &named(None)), Some(true));
-        let others = [named(None), among(["b", "a_f16"]), among(["a", "c"]), plain.clone()];
-        assert_eq!(others.map(|other| may_share_a_kernel(&among(["a", "b"]), &other)), [true, true, false, false]);
-        assert!(!may_share_a_kernel(&among(["b", "c"]), &named(None)) && !may_share_a_kernel(&plain, &plain));
     }
 }

@@ -4,8 +4,8 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Serialize, Serializer};
 
 use super::document::{Document, FindingEntry};
-use crate::findings::corpus::Saved;
-use crate::findings::{Harm, Signature, may_share_a_kernel, share_a_long_dim};
+use crate::findings::kinship::{Seen, have_one_cause, may_be};
+use crate::findings::{Harm, Signature};
 use crate::model::verdict::Kind;
 
 #[derive(Clone, Debug, Serialize)]
@@ -54,45 +54,14 @@ impl Defect {
 }
 
 impl Member {
-    fn parts(&self) -> Option<(&Saved, &Signature)> {
-        self.finding.saved.as_ref().zip(self.finding.signature.as_ref())
+    fn is(&self, related: fn(Seen, Seen) -> bool, other: &Self) -> bool {
+        self.seen().zip(other.seen()).is_some_and(|(ours, theirs)| related(ours, theirs))
     }
-}
 
-/// Whether `one` is `other`'s defect, seen less exactly or in a sibling kernel.
-fn repeats(one: &Member, other: &Member) -> bool {
-    let Some(((one, own), (other, theirs))) = one.parts().zip(other.parts()) else { return false };
-    let is_unshrunk = one.explanation.unfinished && own.may_shrink_to(theirs);
-    let is_variant = one.case.op == other.case.op && own.is_variant_of(theirs);
-    is_unshrunk || own.is_fluke_of(theirs) || own.shares_a_status(theirs) || is_variant
-}
-
-/// Whether `one` is in one of several kernels, and may be in `other`'s.
-fn may_be(one: &Member, other: &Member) -> bool {
-    let Some(((one, own), (other, theirs))) = one.parts().zip(other.parts()) else { return false };
-    own.is_alike(theirs) && own.backward == theirs.backward && may_share_a_kernel(&one.finding, &other.finding)
-}
-
-/// Whether two findings are one defect although their signatures differ.
-fn have_one_cause(ours: &Member, theirs: &Member) -> bool {
-    // One missing check shows at each line that it should have guarded, in one thread of one case.
-    let thread = |member: &Member| {
-        let saved = member.finding.saved.as_ref()?;
-        let site = saved
-            .finding
-            .sites
-            .first()
-            .filter(|_| matches!(saved.finding.kind, Kind::OutOfBounds | Kind::Misaligned))?;
-        let case = (saved.case.dims.clone(), saved.case.params.clone(), saved.explanation.needs.clone());
-        Some((saved.finding.kind, case, site.kernel.clone(), site.block, site.thread))
-    };
-    let is_one_size = || {
-        let Some(((one, own), (other, theirs))) = ours.parts().zip(theirs.parts()) else { return false };
-        own.shares_a_wrapped_grid(theirs) || share_a_long_dim(one, other)
-    };
-    repeats(ours, theirs)
-        || repeats(theirs, ours)
-        || ours.target == theirs.target && (is_one_size() || (thread(ours).is_some() && thread(ours) == thread(theirs)))
+    fn seen(&self) -> Option<Seen<'_>> {
+        let (saved, signature) = self.finding.saved.as_ref().zip(self.finding.signature.as_ref())?;
+        Some(Seen { target: &self.target, saved, signature })
+    }
 }
 
 pub(super) fn group(document: &Document) -> Vec<Defect> {
@@ -108,7 +77,7 @@ pub(super) fn group(document: &Document) -> Vec<Defect> {
     groups.sort_by_cached_key(|(known, signature), _| (*known, serde_json::json!(signature).to_string()));
     let mut joined: Vec<(bool, Signature, Vec<Member>)> = Vec::new();
     for ((known, signature), members) in groups {
-        let is_related = |other: &Member| members.iter().any(|own| have_one_cause(own, other));
+        let is_related = |other: &Member| members.iter().any(|own| own.is(have_one_cause, other));
         let mut related =
             joined.iter_mut().filter(|(theirs, _, others)| *theirs == known && others.iter().any(is_related));
         match related.next() {
@@ -125,7 +94,9 @@ pub(super) fn group(document: &Document) -> Vec<Defect> {
         let (known, signature, members) = &joined[own];
         let takes_them = |&other: &usize| {
             let (theirs, _, others) = &joined[other];
-            other != own && theirs == known && members.iter().any(|own| others.iter().any(|other| may_be(own, other)))
+            other != own
+                && theirs == known
+                && members.iter().any(|own| others.iter().any(|other| own.is(may_be, other)))
         };
         let size = |&other: &usize| joined[other].2.len();
         if let Some(other) = (0..joined.len()).filter(takes_them).max_by_key(size).filter(|_| signature.op.is_some()) {
@@ -158,6 +129,7 @@ mod tests {
     use super::*;
     use crate::campaign::Summary;
     use crate::findings::Finding;
+    use crate::findings::corpus::Saved;
 
     /// How many findings each defect has. A finding is an op with the kernels that it may be in.
     fn sizes(findings: &[(&str, &[&str])]) -> Vec<usize> {
