@@ -284,3 +284,24 @@ fn with_no_time_for_large_probes_a_fault_is_not_repeated() {
     assert!(!triage(hurried(), Kind::OutOfBounds, script).2.contains(&Shows::Fault));
     assert!(triage(Pace::default(), Kind::OutOfBounds, script).2.contains(&Shows::Fault));
 }
+
+#[test]
+fn a_wrong_output_stays_a_finding_when_the_backward_pass_faults_on_the_next_run() {
+    let triaged = |script: Script| {
+        let (backend, log) = scripted::gpu(script);
+        let [mut target] = like_stock_ops(["relu"]);
+        Arc::get_mut(&mut Arc::get_mut(&mut target).unwrap().manifest).unwrap().profile.sink_is_costly = true;
+        let target = &target;
+        let space = &Space::of(target).unwrap();
+        let case = build_case(space, &[("rows".into(), "90".into())], &[], 0).unwrap();
+        let raw = RawFailure::all(&case, &Failure::new(Kind::Mismatch, "wrong").of("y").into(), Effort::Quick);
+        let (mut oracle, raw) = (Oracle::new(&backend), raw.into_iter().next().unwrap());
+        let saved = Triage::new(&mut oracle, target, space, Vec::new()).run(raw).unwrap().unwrap();
+        let faults = log.lock().unwrap().iter().filter(|(_, shows)| *shows == Shows::BackwardFault).count();
+        (saved.finding.kind, saved.reproduced, faults)
+    };
+    assert_eq!(triaged(|_, _| Shows::BackwardFault), (Kind::Mismatch, [1, 1], 2));
+    let (kind, reproduced, _) =
+        triaged(|on, _| if on == On::Gpu(Sink) { Shows::WrongOutput } else { Shows::BackwardFault });
+    assert_eq!((kind, reproduced), (Kind::Mismatch, [2, 2]));
+}

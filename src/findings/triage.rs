@@ -71,7 +71,7 @@ enum ProbeOn {
 enum Repeat {
     /// After this many runs that passed.
     Failed(Guards, Box<Failure>, u32),
-    /// In this many runs. One that ran out of time or memory says nothing against the failure.
+    /// In this many runs. One that faulted, or ran out of time or memory, says nothing against the failure.
     Passed(u32),
 }
 
@@ -172,9 +172,9 @@ impl<'a, 'b> Triage<'a, 'b> {
             self.oracle.runner.refresh();
         }
         self.is_hurried = self.cannot_afford(&case);
-        // A guard or an assertion cannot be tripped by a busy machine, and tripping it again may cost the process.
+        // A busy machine trips no guard or assertion and leaves no poison, and another fault would cost the process.
         let repeat = match failure.kind {
-            Kind::OutOfBounds | Kind::Assert if self.is_hurried => {
+            Kind::OutOfBounds | Kind::Assert | Kind::Unwritten if self.is_hurried => {
                 Repeat::Failed(Guards::Sink, failure.clone().into(), 0)
             }
             _ => self.confirm(&case, &failure, effort)?,
@@ -289,7 +289,14 @@ impl<'a, 'b> Triage<'a, 'b> {
     fn pick(&self, verdict: &Verdict, symptom: &Failure) -> Option<Failure> {
         let failures = verdict.failures();
         let same = failures.iter().find(|failure| failure.resembles(symptom));
-        same.or(failures.iter().find(|failure| !self.is_beside(failure))).cloned()
+        let may_be = |failure: &&Failure| !self.is_beside(failure) && !self.is_in_another_pass(failure, symptom);
+        same.or(failures.iter().find(may_be)).cloned()
+    }
+
+    /// Only a Python target has passes.
+    fn is_in_another_pass(&self, failure: &Failure, symptom: &Failure) -> bool {
+        let is_placed = failure.buffer.is_some() && symptom.buffer.is_some();
+        self.target.profile().is_host_bound && is_placed && failure.is_backward() != symptom.is_backward()
     }
 
     fn is_beside(&self, failure: &Failure) -> bool {
@@ -301,13 +308,19 @@ impl<'a, 'b> Triage<'a, 'b> {
         // Where a sink is costly, only stray accesses get one.
         let has_sink = self.oracle.backend.is_gpu()
             && (!self.target.profile().sink_is_costly || failure.kind == Kind::OutOfBounds);
+        let mut is_hidden = failure.is_value() && self.beside.iter().any(|other| other.kind == Kind::OutOfBounds);
         let mut passes = 0;
         for run in 0..RUNS {
-            let guards = if has_sink && run % 2 == 0 { Guards::Sink } else { Guards::Unmapped };
+            let wants_sink = has_sink && run % 2 == 0 || is_hidden && self.oracle.backend.is_gpu();
+            let guards = if wants_sink { Guards::Sink } else { Guards::Unmapped };
             self.effort = if run < 2 { Effort::Quick } else { effort };
-            let verdict = self.check(case, guards)?.verdict;
+            let Answer { verdict, faults, .. } = self.check(case, guards)?;
+            // Another failure's fault ends the run before anything is compared, unless a sink takes it.
+            let is_cut_short = faults > 0 && verdict.failure().is_some();
             match self.pick(&verdict, failure) {
                 Some(failure) => return Ok(Repeat::Failed(guards, failure.into(), passes)),
+                None if is_cut_short && guards == Guards::Sink => break,
+                None if is_cut_short => is_hidden = true,
                 None => passes += u32::from(matches!(verdict, Verdict::Pass(_) | Verdict::Fail(_))),
             }
         }

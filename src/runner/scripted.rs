@@ -34,6 +34,10 @@ pub enum Shows {
     Fault,
     /// So does this.
     Misaligned,
+    /// And so does a fault in a backward pass.
+    BackwardFault,
+    /// A wrong value in `y`.
+    WrongOutput,
     /// A launch of a kernel that is named.
     Rejected,
     /// It passes, in a kernel that other cases do not launch.
@@ -76,13 +80,16 @@ impl Scripted {
                 Verdict::Pass(Checked { elements: 1, total: 1, ..Checked::default() })
             }
             Shows::Misaligned => Failure::new(Kind::Misaligned, "a misaligned access").into(),
+            Shows::BackwardFault => Failure::new(Kind::OutOfBounds, "a stray access").of("grad_x").into(),
+            Shows::WrongOutput => Failure { compared: 1, ..Failure::new(Kind::Mismatch, "wrong").of("y") }.into(),
             Shows::Rejected => {
                 Failure { kernel: Some("shared".into()), ..Failure::new(Kind::Launch, "rejected") }.into()
             }
             _ => Failure { sites, ..Failure::new(Kind::OutOfBounds, "a stray access") }.into(),
         };
         let kernels = vec![if shows == Shows::RareKernel { "rare".into() } else { format!("for_{}", case.dtype) }];
-        Reply { spent: matches!(shows, Shows::Fault | Shows::Misaligned), kernels, ..Outcome::Verdict(verdict).into() }
+        let spent = matches!(shows, Shows::Fault | Shows::Misaligned | Shows::BackwardFault);
+        Reply { spent, kernels, ..Outcome::Verdict(verdict).into() }
     }
 }
 
