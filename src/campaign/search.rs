@@ -271,6 +271,8 @@ impl Campaign<'_> {
         let state = lock(&self.state);
         let parents = match (ticket.scale == Some(Scale::Huge)).then(|| state.kernel_seeds[ticket.target].cases()) {
             Some(seeds) if !seeds.is_empty() => Arc::new(seeds),
+            // An heir keeps its parent's strides, which are short if that ran with little memory.
+            None if ticket.scale == Some(Scale::Far) && self.is_scarce(ticket) => Arc::default(),
             _ => state.coverage_seeds[ticket.target][ticket.class()].clone(),
         };
         // Sibling ops would otherwise all run one case, and at the same moment.

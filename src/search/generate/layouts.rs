@@ -52,12 +52,12 @@ pub(super) fn choose(
         // Each tensor has index arithmetic of its own, so as many are stretched as memory allows.
         let mut order: Vec<usize> = (0..promised.len()).collect();
         draw.shuffle(&mut order);
-        // Host code often picks its kernel by the first input, and takes the others on trust.
         let others = promised.iter().skip(1).any(|allowed| !allowed.sliced.is_empty());
-        if others && space.manifest.profile.has_host_code && draw.one_in(3) {
-            order.retain(|&index| index > 0);
-            let plain = Style::contiguous(layouts[0].shape.len());
-            restyle(&mut layouts, 0, plain);
+        if others && space.manifest.profile.has_host_code && draw.one_in(2) {
+            let lead = draw.pick(&space.leading_inputs());
+            order.retain(|&index| index != lead);
+            let plain = Style::contiguous(layouts[lead].shape.len());
+            restyle(&mut layouts, lead, plain);
         }
         for index in order {
             let layout = layouts[index].clone();

@@ -125,11 +125,13 @@ fn scatter(space: &Space, walk: &mut Walk, scale: Scale, draw: &mut Draw) {
     let (dim_odds, param_odds) = (draw.pick(&[1, 1, 1, 2]), draw.pick(&[1, 2, 4, 16]));
     // Beside a huge slice, memory has room for few other slices.
     let is_bare = is_slow_and_huge(space, scale) && draw.one_in(2);
+    // With none of these above 1, the op may have nothing to do.
+    let doubled = (is_bare && !space.working_dims.is_empty() && draw.one_in(2)).then(|| draw.pick(&space.working_dims));
     let mut moves = Vec::new();
     for (index, var) in vars.iter().enumerate() {
         let roomy = scale == Scale::Small && draw.one_in(3);
         let wanted = match var.is_dim {
-            true if is_bare => 1,
+            true if is_bare => 1 + i64::from(doubled == Some(index)),
             true if roomy => draw.magnitude(160) as i64,
             true if draw.one_in(dim_odds) => draw.pick(&[1, 2, 3, 1, 2, 3, 4, 5, 7, 8]),
             true => 1,

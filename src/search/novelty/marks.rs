@@ -47,6 +47,8 @@ pub struct Marks {
     /// Its kernels may not even run.
     pub has_empty: bool,
     pub has_large: bool,
+    /// The op works along no dim longer than 1, so it may be a mere copy, or have nothing to do.
+    pub is_trivial: bool,
     pub bytes: u64,
     /// Its time, roughly, as a multiple of the least.
     pub cost: f64,
@@ -113,12 +115,12 @@ impl Crossings {
     }
 
     /// Returns whether any stride reaches a boundary.
-    fn add_strides(&mut self, case: &Case) -> bool {
-        let before = self.found.len();
-        let is_first_plain = case.tensors.first().is_some_and(|(_, first)| first.layout.is_row_major());
+    fn add_strides(&mut self, space: &Space, case: &Case) -> bool {
+        let (before, mut plain) = (self.found.len(), space.leading_inputs());
+        plain.retain(|&lead| case.tensors.get_index(lead).is_some_and(|(_, it)| it.layout.is_row_major()));
         for (name, tensor) in &case.tensors {
             // Such a case may get the kernel that is meant for small, dense tensors.
-            self.add(name, if is_first_plain { i128::from(tensor.layout.span()) - 1 } else { 0 }, BESIDE_PLAIN);
+            plain.iter().for_each(|lead| self.add((lead, name), i128::from(tensor.layout.span()) - 1, BESIDE_PLAIN));
             for (axis, (&n, &stride)) in tensor.layout.shape.iter().zip(&tensor.layout.strides).enumerate() {
                 self.add((name, axis), (i128::from(n) - 1) * i128::from(stride), STRIDE);
             }
@@ -155,7 +157,7 @@ impl Marks {
             None => sizes.shape(decl),
         });
         let numels = Vec::from_iter(stored.enumerate().map(|(index, shape)| crossings.add_tensor(index, &shape)));
-        let has_large = scale == Some(Scale::Far) && crossings.add_strides(case)
+        let has_large = scale == Some(Scale::Far) && crossings.add_strides(space, case)
             || numels.iter().any(|&numel| numel > boundaries[0] / 2);
         let manner = manner(schema, case, sizes).filter(|_| has_large);
         let large = Vec::from_iter(numels.iter().map(|&numel| (numel > boundaries[0], numel == 0)));
@@ -166,6 +168,7 @@ impl Marks {
             large: hash((large, scale.map(|scale| scale as u8))),
             has_empty: numels.contains(&0),
             has_large,
+            is_trivial: space.working_dims.iter().map(|&dim| sizes.0[dim]).max() == Some(1),
             bytes,
             cost: 1.0 + (bytes as f64 / 6.0 + work as f64 / 8.0) / unit,
         }
@@ -226,15 +229,17 @@ mod tests {
     }
 
     #[test]
-    fn a_long_stride_beside_a_plain_first_input_is_a_crossing_of_its_own() {
+    fn a_long_stride_beside_a_plain_first_input_or_gradient_is_a_crossing_of_its_own() {
         let space = &Space::of(&built_in(|name| name == "torch/flip").unwrap()[0]).unwrap();
         let crossings = |stretched: &[&str]| {
             let mut case = build_case(space, &[("outer".into(), "2".into())], &[], 0).unwrap();
             stretched.iter().for_each(|&name| case.tensors[name].layout.strides[0] = 1 << 31);
             Marks::of(space, Some(Scale::Far), &case, &space.manifest.admit(&case).ok().unwrap())
         };
-        let (alone, both) = (crossings(&["grad_y"]), crossings(&["x", "grad_y"]));
-        assert!(alone.crossings.iter().any(|(own, _)| !both.has_crossed(own)));
+        let both = crossings(&["x", "grad_y"]);
+        for alone in ["x", "grad_y"] {
+            assert!(crossings(&[alone]).crossings.iter().any(|(own, _)| !both.has_crossed(own)), "{alone}");
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@
 mod marks;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::generate::Scale;
 use super::space::Space;
@@ -23,6 +23,8 @@ const THRIFT: f64 = 0.45;
 const SHUNNED: f64 = 0.3;
 /// What is left of the worth of a case with an empty tensor, unless it is the first to have one beside a large one.
 const EMPTY: f64 = 0.1;
+/// The same for a case in which the op has next to nothing to do, if others cross all of its boundaries.
+const TRIVIAL: f64 = 0.35;
 /// A case of this size that is skipped has not fitted. A smaller one says nothing of how much does.
 const MUCH_MEMORY: u64 = 8 << 30;
 /// Where a case's kernels are known, this much of its crossings' worth lies in being new to one of them.
@@ -95,12 +97,20 @@ impl Novelty {
 
     /// Puts those that are worth most first.
     pub fn rank(&self, space: &Space, scale: Option<Scale>, candidates: &mut Vec<Candidate>) {
-        let with_worth = |candidate: Candidate| {
-            let case = &candidate.case;
-            let marks = space.manifest.admit(case).map(|sizes| Marks::of(space, scale, case, &sizes));
-            (marks.map_or(0.0, |marks| self.worth(&marks, &candidate)), candidate)
+        let marks = |Candidate { case, .. }: &Candidate| {
+            space.manifest.admit(case).ok().map(|sizes| Marks::of(space, scale, case, &sizes))
         };
-        let mut ranked: Vec<_> = candidates.par_drain(..).map(with_worth).collect();
+        let marks: Vec<_> = candidates.par_iter().map(marks).collect();
+        let working = marks.iter().flatten().filter(|marks| !(marks.is_trivial || marks.has_empty));
+        let crossed = FxHashSet::from_iter(working.flat_map(|marks| &marks.crossings).map(|(own, _)| *own));
+        let with_worth = |(candidate, marks): (Candidate, &Option<Marks>)| {
+            let worth = |marks: &Marks| {
+                let gives_way = marks.is_trivial && marks.crossings.iter().all(|(own, _)| crossed.contains(own));
+                self.worth(marks, &candidate) * if gives_way { TRIVIAL } else { 1.0 }
+            };
+            (marks.as_ref().map_or(0.0, worth), candidate)
+        };
+        let mut ranked: Vec<_> = candidates.par_drain(..).zip(&marks).map(with_worth).collect();
         ranked.sort_by(|(a, _), (b, _)| b.total_cmp(a));
         candidates.extend(ranked.into_iter().map(|(_, candidate)| candidate));
     }
@@ -236,6 +246,20 @@ mod tests {
         assert!(new > 3.0 * old, "{old} {new}");
         let [old, _, new] = worths(Verdict::Refused("too large".into()));
         assert_eq!(old, new);
+    }
+
+    #[test]
+    fn a_case_in_which_the_op_has_work_to_do_goes_before_a_cheaper_one_in_which_it_has_none() {
+        let space = &Space::of(&crate::target::built_in(|name| name == "torch/flip").unwrap()[0]).unwrap();
+        let case = |length: &str| {
+            let sizes = [("outer", "1"), ("length", length), ("inner", "2147483649")];
+            crate::search::given::build_case(space, &sizes.map(|(dim, n)| (dim.into(), n.into())), &[], 0).unwrap()
+        };
+        let mut novelty = Novelty::default();
+        // With this, the longer one crosses nothing new either.
+        novelty.add(space, Some(Scale::Huge), &case("2"), &Verdict::Pass(Default::default()), &[]);
+        let chosen = novelty.choose(space, Some(Scale::Huge), vec![case("1").into(), case("2").into()]);
+        assert_eq!(chosen.unwrap().dims["length"], 2);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::model::case::Case;
 use crate::model::error::Result;
-use crate::model::op::{Schema, Sizes};
+use crate::model::op::{Role, Schema, Sizes};
 use crate::model::tensor::{DType, Layout, Style};
 use crate::target::manifest::{Layouts, Manifest};
 use crate::target::{Constants, Target};
@@ -25,6 +25,8 @@ pub struct Space {
     pub quantities: Vec<Quantity>,
     /// The launches' block sizes, where they vary. They steer the generator and explain nothing.
     pub blocks: Vec<Quantity>,
+    /// The dims along which the op does its work: those that are not separable, if any others are.
+    pub working_dims: Vec<usize>,
     /// Numbers that the manifest and the kernel compare with, in order.
     pub constants: Vec<u64>,
     /// The code's alone, by what it compares them with.
@@ -48,7 +50,11 @@ impl Space {
         constants.sort_unstable();
         constants.dedup();
         let (quantities, blocks) = (quantity::all(&manifest)?, quantity::blocks(&manifest));
+        let cuts = manifest.callable.iter().flat_map(|callable| &callable.cuts);
+        let separable = Vec::from_iter(cuts.filter(|cut| cut.reach.is_none()).map(|cut| cut.var));
+        let is_working = |var: &usize| schema.vars[*var].is_dim && !separable.is_empty() && !separable.contains(var);
         let mut space = Self {
+            working_dims: (0..schema.vars.len()).filter(is_working).collect(),
             quantities,
             blocks,
             rules: walk::Rules::of(schema),
@@ -72,6 +78,14 @@ impl Space {
 
     pub fn schema(&self) -> &Schema {
         &self.manifest.op.schema
+    }
+
+    /// The first input of each pass, by its position among the operands. Host code often picks its kernel by that
+    /// one, and takes the others on trust.
+    pub fn leading_inputs(&self) -> Vec<usize> {
+        let own = self.manifest.callable.as_ref().map_or(usize::MAX, |callable| callable.own);
+        let gradient = self.schema().operands().enumerate().skip(own).find(|(_, decl)| decl.role == Role::Input);
+        [0].into_iter().chain(gradient.map(|(index, _)| index)).collect()
     }
 
     /// Whether the case's type and variables are within this space's ranges.
