@@ -111,6 +111,17 @@ fn a_script_poisons_the_memory_that_its_defect_reads() {
 }
 
 #[test]
+fn a_script_allows_no_more_error_than_its_finding_did() {
+    let project = Project::new();
+    let case = std::fs::read(repository("reports/torch/avg-pool2d-padding/case.json")).unwrap();
+    let mut saved: serde_json::Value = serde_json::from_slice(&case).unwrap();
+    for (tolerance, written) in [(0.49999, "atol=4.99e-1,"), (0.0, "atol=0.00e0,")] {
+        saved["finding"]["elements"][0]["tolerance"] = tolerance.into();
+        project.write("case.json", saved.to_string()).run("export case.json --to py").exits(0).says(written);
+    }
+}
+
+#[test]
 fn a_script_turns_tf32_off_for_any_finding_in_an_f32_convolution() {
     let project = Project::new();
     let case = std::fs::read_to_string(repository("reports/torch/cudnn-long-axis/case.json")).unwrap();

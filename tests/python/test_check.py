@@ -1,5 +1,6 @@
 """`warpfuzz.check` on sound functions and on planted bugs."""
 
+import ctypes
 import json
 import os
 import pickle
@@ -30,6 +31,22 @@ def test_a_finding_is_shrunk_saved_and_has_a_script(script_fails):
     assert str(pickle.loads(pickle.dumps(found))) == str(found)
     assert json.loads(found.file.read_text())["target"].endswith("::test_a_finding_is_shrunk_saved_and_has_a_script")
     assert script_fails(found)
+
+
+def after_the_end(x):
+    return ctypes.c_float.from_address(x.data_ptr() + 4 * x.numel()).value
+
+
+@pytest.mark.parametrize("stray", [lambda value: 0 * value, lambda value: float(value > 1e35)], ids=["nan", "large"])
+def test_a_script_has_the_poison_that_a_stray_read_met(script_fails, stray):
+    found = finding(lambda x: x + stray(after_the_end(x)), lambda x: x + 0, (torch.randn(3),), layouts="contiguous")
+    assert script_fails(found)
+
+
+def test_a_script_has_as_many_threads_as_its_case(script_fails, monkeypatch):
+    found = finding(lambda x: x + (torch.get_num_threads() == 1), lambda x: x + 0, (torch.randn(3),))
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    assert script_fails(found) and "fenced" not in found.file.with_suffix(".py").read_text()
 
 
 class Square(torch.autograd.Function):

@@ -103,6 +103,16 @@ def test_a_missing_mask_is_found_at_its_line(tmp_path):
     assert found.value.dims["m"] == 1 and place in str(found.value) and "tl.store(c + rows" in str(found.value)
 
 
+def test_a_script_is_for_a_gpu(tmp_path):
+    path, _ = planted(tmp_path, "sums, mask=(rows[:, None] < m) & (cols < n))", "sums, mask=(cols < n)[None, :])")
+    a, b = warpfuzz.tensor("m", 16, dtype=torch.float16), warpfuzz.tensor(16, 16, dtype=torch.float16)
+    with pytest.raises(warpfuzz.Finding) as found:
+        warpfuzz.check(lambda a, b: runpy.run_path(str(path))["matmul"](a, b), torch.mm, (a, b), **CONTIGUOUS)
+    script = found.value.file.with_suffix(".py").read_text()
+    assert 'torch.float16, device="cuda")' in script and 'torch.float16, device="cpu")' not in script
+    assert "compute-sanitizer" in script
+
+
 def test_a_32_bit_offset_is_found_at_its_line(tmp_path):
     path, _ = planted(tmp_path, "tl.program_id(0).to(tl.int64)", "tl.program_id(0)")
     with pytest.raises(warpfuzz.Finding, match="GiB before its start") as found:

@@ -46,7 +46,7 @@ pub fn number(text: &str) -> String {
     }
 }
 
-fn element(dtype: DType, bits: u64) -> String {
+pub fn element(dtype: DType, bits: u64) -> String {
     if dtype.is_float() { number(&format!("{:?}", dtype.decode(bits))) } else { dtype.decode_int(bits).to_string() }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{Script, joined};
 use crate::findings::corpus::Saved;
 use crate::model::op::{Role, TensorDecl};
-use crate::model::tensor::{DType, Layout, Tensor, unravel};
+use crate::model::tensor::{DType, Layout, Poison, Tensor, unravel};
 use crate::model::verdict::{Effort, Kind, WrongElement};
 use crate::reference::{Cropper, Part};
 use crate::report::export::tensors;
@@ -27,14 +27,24 @@ fn element(index: &[u64]) -> String {
     if index.is_empty() { String::new() } else { format!("{index:?}") }
 }
 
+/// The tolerance is rounded down, since a shrunk case is often just past it.
+fn assert_within(seen: &str, right: &str, tolerance: f64) -> String {
+    let exact = format!("{tolerance:.16e}");
+    let atol = exact.split_once('e').map_or(exact.clone(), |(digits, power)| format!("{digits:.4}e{power}"));
+    format!("torch.testing.assert_close({seen}, {right}, rtol=0, atol={atol}, equal_nan=True)")
+}
+
 impl Script<'_> {
     pub(super) fn preparation(&self, arguments: &str) -> Vec<String> {
         // With TF32, which is on by default there, cuDNN rounds otherwise and picks other kernels.
         let may_convolve = !self.target.is_built_in() || self.callable.code.to_string().contains("conv");
         let is_f32 = self.saved.case.dtype == DType::F32 && !self.target.manifest.precision(DType::F32).tf32;
-        let is_exact = may_convolve && is_f32 && self.saved.environment.driver.is_some();
+        let is_exact = may_convolve && is_f32 && self.is_on_gpu;
         let exact = is_exact.then(|| "torch.backends.cudnn.allow_tf32 = False".into());
-        exact.into_iter().chain(self.bait(arguments)).collect()
+        // On the CPU the order of a sum, and so its error, depends on the number of threads.
+        let serial =
+            (!self.is_on_gpu && self.saved.finding.kind == Kind::Mismatch).then(|| "torch.set_num_threads(1)".into());
+        exact.into_iter().chain(serial).chain(self.bait(arguments)).collect()
     }
 
     /// Values that make a stray or missing access show.
@@ -59,7 +69,7 @@ impl Script<'_> {
                 let elements: u64 = own.map(|(_, decl)| self.sizes.numel(decl)).sum();
                 if elements >= 1 << 31 { self.poisoned_cache(elements * DType::I64.size()) } else { Vec::new() }
             }
-            Kind::Mismatch if self.saved.environment.driver.is_some() => self.poisoned_offsets(),
+            Kind::Mismatch if self.is_on_gpu => self.poisoned_offsets(),
             _ => Vec::new(),
         }
     }
@@ -84,6 +94,15 @@ impl Script<'_> {
         let mut lines = lines.peekable();
         let why = lines.peek().map(|_| "# A read before the first element then shows.".into());
         why.into_iter().chain(lines).collect()
+    }
+
+    /// What lay around an input on the CPU, where no sanitizer sees a stray read, if a wrong value may come from there.
+    /// Shrinking leaves other poison than NaN only where the failure needs it.
+    pub(super) fn poison_around(&self, dtype: DType) -> Option<String> {
+        let (finding, poison) = (&self.saved.finding, self.saved.case.placement.poison);
+        let may_show = finding.kind == Kind::Mismatch && (poison != Poison::Nan || finding.message.contains(" is NaN"));
+        let bits = dtype.truncate(Poison::word(poison.pattern(false, 1), dtype));
+        (may_show && dtype.is_float() && !self.is_on_gpu).then(|| tensors::element(dtype, bits))
     }
 
     /// Whether a check may run the case on the CPU.
@@ -121,9 +140,7 @@ impl Script<'_> {
             {
                 let pick = wrong.map_or(".shape".into(), |wrong| format!(".flatten()[{}].item()", wrong.flat));
                 let (at, tolerance) = (got(output), wrong.map_or(0.0, |wrong| wrong.tolerance));
-                let check = format!(
-                    "torch.testing.assert_close(got[{at}]{pick}, want[{at}]{pick}, rtol=0, atol={tolerance:.2e}, equal_nan=True)"
-                );
+                let check = assert_within(&format!("got[{at}]{pick}"), &format!("want[{at}]{pick}"), tolerance);
                 cropper.sample().iter().map(|part| self.reference(part)).chain([check]).collect()
             }
             (_, Some((name, output)), Some(WrongElement { flat, expected, tolerance, .. })) => {
@@ -136,10 +153,7 @@ impl Script<'_> {
                     format!("want[{}]{}.item()", got(output), element(&within))
                 });
                 let seen = format!("got[{}]{}.item()", got(output), element(index));
-                let check = format!(
-                    "torch.testing.assert_close({seen}, {right}, rtol=0, atol={tolerance:.2e}, equal_nan=True)"
-                );
-                part.iter().map(|part| self.reference(part)).chain([check]).collect()
+                part.iter().map(|part| self.reference(part)).chain([assert_within(&seen, &right, *tolerance)]).collect()
             }
             (Kind::Mismatch, Some((name, output)), None) => {
                 let (shape, dtype) = (&case.tensors[name].layout.shape, tensors::dtype(case.tensors[name].dtype));

@@ -9,6 +9,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::tensors::{self, MIX};
+use crate::device::emu;
 use crate::device::torch::AUTOTUNED;
 use crate::findings::corpus::Saved;
 use crate::model::error::{Error, Result};
@@ -34,6 +35,12 @@ const ON_CPU: &str = r#"def on_cpu(tensor):
     """A contiguous copy, since the CPU's kernels have bugs of their own in other layouts."""
     dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
     return tensor.to("cpu", dtype).clone(memory_format=torch.contiguous_format)"#;
+const FENCED: &str = r#"def fenced(tensor, poison):
+    """The same tensor with poison around it, so that a stray read shows."""
+    first, end = tensor.storage_offset(), tensor.untyped_storage().size() // tensor.itemsize
+    flat = tensor.new_full([end + 8192], poison)
+    flat[4096 + first : 4096 + end] = tensor.as_strided([end - first], [1], first)
+    return flat.as_strided(tensor.shape, tensor.stride(), 4096 + first)"#;
 const COPIED: &str = r#"def copied(tensor):
     """A plain clone may have other strides."""
     copy, storage = tensor.clone(), tensor.untyped_storage().clone()
@@ -87,6 +94,7 @@ struct Script<'a> {
     callable: &'a Callable,
     saved: &'a Saved,
     sizes: Sizes,
+    is_on_gpu: bool,
     /// As Python code.
     device: &'static str,
     /// The forward pass alone shows the defect.
@@ -100,11 +108,13 @@ pub fn script(target: &Target, saved: &Saved) -> Result<String> {
         return Err(Error::input("its function is too large, or cannot be imported, so there is no script for it"));
     }
     let sizes = target.manifest.admit(&saved.case).map_err(Refusal::into_error)?;
-    let device = if saved.environment.driver.is_some() { "\"cuda\"" } else { "\"cpu\"" };
+    // Without warpfuzz, what ran on the emulator needs a GPU.
+    let is_on_gpu = saved.environment.driver.is_some() || saved.environment.device == emu::NAME;
+    let device = if is_on_gpu { "\"cuda\"" } else { "\"cpu\"" };
     let named = saved.finding.buffer.as_ref().and_then(|name| target.schema().tensor_index(name));
     let is_forward =
         named.is_some_and(|index| index < callable.own && target.schema().tensors[index].role == Role::Output);
-    Ok(Script { target, callable, saved, sizes, device, is_forward }.text())
+    Ok(Script { target, callable, saved, sizes, is_on_gpu, device, is_forward }.text())
 }
 
 impl Script<'_> {
@@ -126,6 +136,7 @@ impl Script<'_> {
         let needs = |call: &str| main.iter().any(|line| line.contains(call));
         let helpers = [
             (needs("apart("), APART.into()),
+            (needs("fenced("), FENCED.into()),
             (needs("mix("), MIX.into()),
             (needs("make("), tensors::make(self.device)),
             (needs("on_cpu("), ON_CPU.into()),
@@ -135,7 +146,8 @@ impl Script<'_> {
         let helpers = helpers.map(|(_, text): (_, String)| text.lines().map(String::from).collect());
 
         let schema = self.target.schema();
-        let ours = "F apart copied device dtype got make mix on_cpu os reference result run spacer sys want".split(' ');
+        let ours =
+            "F apart copied device dtype fenced got make mix on_cpu os reference result run spacer sys want".split(' ');
         let theirs = schema.tensors.iter().map(|decl| &decl.name).chain(&schema.scope.names).map(String::as_str);
         let imports = Imports::hoisted_from(&mut function, &Vec::from_iter(ours.chain(theirs)));
         let opening = [self.comments(), self.imports(imports, &function)].join(&String::new());
@@ -155,7 +167,7 @@ impl Script<'_> {
         ];
         lines.extend(self.saved.program.iter().flat_map(|origin| origin.lines().into_iter().take(2)));
         // A wrong value may come from a stray read, which meets other bytes under PyTorch's own allocator.
-        if matches!(finding.kind, Kind::OutOfBounds | Kind::Mismatch) && environment.driver.is_some() {
+        if matches!(finding.kind, Kind::OutOfBounds | Kind::Mismatch) && self.is_on_gpu {
             lines.extend(["If it passes, run it under:".into(), format!("  {SANITIZED}")]);
         }
         lines.iter().map(|text| format!("# {}", text.replace(char::is_control, " "))).collect()
@@ -174,7 +186,7 @@ impl Script<'_> {
         if self.is_huge_fault() {
             // A kernel may fault, and the host then raise some other error before it notices.
             lines = [indented("try:".into(), lines), indented("finally:".into(), wait)].concat();
-        } else if self.saved.environment.driver.is_some() {
+        } else if self.is_on_gpu {
             lines.extend(wait);
         }
         lines.extend(checks);
@@ -214,15 +226,20 @@ if importlib.util.find_spec("triton"):
     }
 
     fn is_huge_fault(&self) -> bool {
-        let Saved { finding, environment, case, .. } = self.saved;
+        let Saved { finding, case, .. } = self.saved;
         let declared = self.target.schema().tensors.iter().map(|decl| self.sizes.bytes(decl));
         let is_huge = declared.chain(case.tensors.values().map(Tensor::bytes)).any(|bytes| bytes >= 1 << 31);
-        finding.kind == Kind::OutOfBounds && environment.driver.is_some() && is_huge
+        finding.kind == Kind::OutOfBounds && self.is_on_gpu && is_huge
     }
 
     fn input(&self, decl: &TensorDecl) -> String {
-        let code = tensors::expression(&self.saved.case.tensors[&decl.name], self.device);
-        let code = if self.is_huge_fault() { format!("apart({code})") } else { code };
+        let tensor = &self.saved.case.tensors[&decl.name];
+        let code = tensors::expression(tensor, self.device);
+        let code = match self.poison_around(tensor.dtype) {
+            Some(poison) => format!("fenced({code}, {poison})"),
+            None if self.is_huge_fault() => format!("apart({code})"),
+            None => code,
+        };
         if self.callable.backward.contains(&decl.name) { code + ".requires_grad_()" } else { code }
     }
 
