@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::corpus::Saved;
 use super::signature::{Need, Signature, WRAPS, WRAPS_FROM, onset, share_a_kernel, stem};
+use crate::model::case::Case;
 use crate::model::tensor::Tensor;
 use crate::model::verdict::{Failure, Kind};
 
@@ -40,6 +41,7 @@ fn repeats(one: Seen, other: Seen) -> bool {
 fn have_one_trigger(a: Seen, b: Seen) -> bool {
     let rules = [share_a_thread, share_a_long_dim, share_a_large_case, share_an_offset];
     rules.iter().any(|rule| rule(a.saved, b.saved))
+        || share_a_layout(a, b)
         || a.signature.shares_a_wrapped_grid(b.signature) && have_like_dims(a.saved, b.saved)
 }
 
@@ -96,6 +98,19 @@ fn share_an_offset(a: &Saved, b: &Saved) -> bool {
         is_symptom && onset(it) < 1 << 15 && it.case.tensors.values().any(is_off)
     };
     [a.finding.kind, b.finding.kind].contains(&Kind::Misaligned) && has_offset(a) && has_offset(b)
+}
+
+/// Whether both passes are wrong at one least case, which needs its strides, and no kernel tells them apart.
+/// Two unrelated bugs often share a least case that needs nothing.
+fn share_a_layout(a: Seen, b: Seen) -> bool {
+    let is_vague = |Signature { kind, op, needs, .. }: &Signature| {
+        *kind == Kind::Mismatch && op.is_some() && needs.contains(&Need::Strides)
+    };
+    let (ours, theirs) = (&a.saved.case, &b.saved.case);
+    let layouts = |case: &Case| Vec::from_iter(case.tensors.values().map(|tensor| tensor.layout.clone()));
+    let is_one_case =
+        ours.params == theirs.params && ours.choices == theirs.choices && layouts(ours) == layouts(theirs);
+    is_vague(a.signature) && is_vague(b.signature) && is_one_case
 }
 
 impl Signature {
@@ -174,7 +189,6 @@ impl Signature {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::case::Case;
     use crate::model::tensor::Layout;
 
     fn of(kernel: &str, kind: Kind, threshold: Option<u32>) -> Signature {
@@ -303,6 +317,26 @@ mod tests {
         let others = [small(3, Kind::Mismatch), small(16, Kind::Mismatch), small(3, Kind::Exception)];
         assert_eq!(others.map(|other| share_an_offset(&other, &small(1, Kind::Misaligned))), [true, false, false]);
         assert!(!share_an_offset(&small(1, Kind::Mismatch), &small(3, Kind::Mismatch)));
+    }
+
+    #[test]
+    fn wrong_values_in_both_passes_are_one_defect_if_one_layout_sets_them_off() {
+        let wrong = |buffer, stride, kernel: Option<&str>| {
+            let lay_out = |case: &mut Case| {
+                case.dims.values_mut().for_each(|n| *n = 2);
+                let layout = Layout { shape: vec![2], strides: vec![stride], offset: 0 };
+                case.tensors.values_mut().for_each(|tensor| tensor.layout = layout.clone());
+            };
+            scan(lay_out, Failure { kernel: kernel.map(String::from), ..Failure::new(Kind::Mismatch, "").of(buffer) })
+        };
+        let is_one = |forward, backward, kernel| {
+            let both = [wrong("y", forward, None), wrong("grad_x", backward, kernel)];
+            let signatures = both.each_ref().map(|saved| Signature::of(saved, None));
+            let [a, b] = [0, 1].map(|at| Seen { target: "", saved: &both[at], signature: &signatures[at] });
+            have_one_cause(a, b)
+        };
+        assert!(is_one(2, 2, None));
+        assert!(!is_one(1, 1, None) && !is_one(2, 0, None) && !is_one(2, 2, Some("a")));
     }
 
     #[test]
