@@ -247,16 +247,27 @@ fn a_target_whose_dry_runs_cost_their_process_gets_few_and_real_huge_cases_all_t
     assert!(summary.targets.iter().all(|target| (3..6).contains(&target.dry_runs) && target.huge > 0), "{summary:?}");
 }
 
-/// The elements that are left of 81 million, whether shrinking stopped early, and what the GPU showed meanwhile.
-fn triage(pace: Pace, kind: Kind, script: Script) -> (i64, bool, Vec<Shows>) {
+/// What triage makes of this failure in a case of these dims, and what the GPU showed meanwhile.
+fn triage_of(
+    target: &Arc<Target>,
+    dims: &[(&str, &str)],
+    failure: Failure,
+    pace: Pace,
+    script: Script,
+) -> (Saved, Vec<Shows>) {
     let (backend, log) = scripted::gpu(script);
-    let target = &Arc::new(find_one("relu", &Tools::default()).unwrap());
-    let (space, sizes) = (Space::of(target).unwrap(), [("rows", "9000"), ("cols", "9000")]);
-    let case = build_case(&space, &sizes.map(|(dim, n)| (dim.into(), n.into())), &[], 0).unwrap();
-    let (mut oracle, failed) = (Oracle::new(&backend), Failure::new(kind, "failed").into());
-    let raw = RawFailure::all(&case, &failed, Effort::Quick).remove(0);
+    let (space, dims) = (Space::of(target).unwrap(), dims.iter().map(|&(dim, n)| (dim.into(), n.into())));
+    let case = build_case(&space, &Vec::from_iter(dims), &[], 0).unwrap();
+    let (mut oracle, raw) = (Oracle::new(&backend), RawFailure::all(&case, &failure.into(), Effort::Quick).remove(0));
     let saved = Triage::new(&mut oracle, target, &space, Vec::new()).at(pace).run(raw).unwrap().unwrap();
     let shown = log.lock().unwrap().iter().filter(|(on, _)| *on != On::Emulator).map(|(_, it)| *it).collect();
+    (saved, shown)
+}
+
+/// The elements that are left of 81 million, whether shrinking stopped early, and what the GPU showed meanwhile.
+fn triage(pace: Pace, kind: Kind, script: Script) -> (i64, bool, Vec<Shows>) {
+    let (target, dims) = (Arc::new(find_one("relu", &Tools::default()).unwrap()), [("rows", "9000"), ("cols", "9000")]);
+    let (saved, shown) = triage_of(&target, &dims, Failure::new(kind, "failed"), pace, script);
     (saved.case.dims.values().product(), saved.explanation.unfinished, shown)
 }
 
@@ -288,16 +299,11 @@ fn with_no_time_for_large_probes_a_fault_is_not_repeated() {
 #[test]
 fn a_wrong_output_stays_a_finding_when_the_backward_pass_faults_on_the_next_run() {
     let triaged = |script: Script| {
-        let (backend, log) = scripted::gpu(script);
         let [mut target] = like_stock_ops(["relu"]);
         Arc::get_mut(&mut Arc::get_mut(&mut target).unwrap().manifest).unwrap().profile.sink_is_costly = true;
-        let target = &target;
-        let space = &Space::of(target).unwrap();
-        let case = build_case(space, &[("rows".into(), "90".into())], &[], 0).unwrap();
-        let raw = RawFailure::all(&case, &Failure::new(Kind::Mismatch, "wrong").of("y").into(), Effort::Quick);
-        let (mut oracle, raw) = (Oracle::new(&backend), raw.into_iter().next().unwrap());
-        let saved = Triage::new(&mut oracle, target, space, Vec::new()).run(raw).unwrap().unwrap();
-        let faults = log.lock().unwrap().iter().filter(|(_, shows)| *shows == Shows::BackwardFault).count();
+        let wrong = Failure::new(Kind::Mismatch, "wrong").of("y");
+        let (saved, shown) = triage_of(&target, &[("rows", "90")], wrong, Pace::default(), script);
+        let faults = shown.iter().filter(|shows| **shows == Shows::BackwardFault).count();
         (saved.finding.kind, saved.reproduced, faults)
     };
     assert_eq!(triaged(|_, _| Shows::BackwardFault), (Kind::Mismatch, [1, 1], 2));

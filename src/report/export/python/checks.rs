@@ -80,7 +80,7 @@ impl Script<'_> {
         let bytes = more + written.map(|decl| self.sizes.bytes(decl) + 512).sum::<u64>();
         vec![
             "# The caching allocator then hands out memory that holds NaN.".into(),
-            format!("torch.full([{bytes}], 255, dtype=torch.uint8, device={})", self.device),
+            format!("torch.full([{bytes}], 255, dtype=torch.uint8, device={})", self.device()),
         ]
     }
 
@@ -168,7 +168,7 @@ impl Script<'_> {
             }
             (Kind::InputModified, ..) => {
                 let same = |(_, decl): (usize, &TensorDecl)| {
-                    format!("({}, {})", decl.name, tensors::expression(&case.tensors[&decl.name], self.device))
+                    format!("({}, {})", decl.name, tensors::expression(&case.tensors[&decl.name], self.device()))
                 };
                 vec![format!("assert all(a.equal(b) for a, b in [{}])", joined(self.with_role(Role::Input).map(same)))]
             }

@@ -95,8 +95,6 @@ struct Script<'a> {
     saved: &'a Saved,
     sizes: Sizes,
     is_on_gpu: bool,
-    /// As Python code.
-    device: &'static str,
     /// The forward pass alone shows the defect.
     is_forward: bool,
 }
@@ -110,14 +108,18 @@ pub fn script(target: &Target, saved: &Saved) -> Result<String> {
     let sizes = target.manifest.admit(&saved.case).map_err(Refusal::into_error)?;
     // Without warpfuzz, what ran on the emulator needs a GPU.
     let is_on_gpu = saved.environment.driver.is_some() || saved.environment.device == emu::NAME;
-    let device = if is_on_gpu { "\"cuda\"" } else { "\"cpu\"" };
     let named = saved.finding.buffer.as_ref().and_then(|name| target.schema().tensor_index(name));
     let is_forward =
         named.is_some_and(|index| index < callable.own && target.schema().tensors[index].role == Role::Output);
-    Ok(Script { target, callable, saved, sizes, is_on_gpu, device, is_forward }.text())
+    Ok(Script { target, callable, saved, sizes, is_on_gpu, is_forward }.text())
 }
 
 impl Script<'_> {
+    /// As Python code.
+    fn device(&self) -> &'static str {
+        if self.is_on_gpu { "\"cuda\"" } else { "\"cpu\"" }
+    }
+
     fn with_role(&self, role: Role) -> impl Iterator<Item = (usize, &TensorDecl)> {
         let all = self.target.schema().tensors.iter().enumerate();
         let used = all.take(if self.is_forward { self.callable.own } else { usize::MAX });
@@ -138,7 +140,7 @@ impl Script<'_> {
             (needs("apart("), APART.into()),
             (needs("fenced("), FENCED.into()),
             (needs("mix("), MIX.into()),
-            (needs("make("), tensors::make(self.device)),
+            (needs("make("), tensors::make(self.device())),
             (needs("on_cpu("), ON_CPU.into()),
             (function.iter().any(|line| line.contains("copied(")), COPIED.into()),
         ];
@@ -181,7 +183,7 @@ impl Script<'_> {
         let wait = vec!["torch.cuda.synchronize()".to_owned()];
         if self.saved.finding.kind == Kind::Launch && self.target.profile().has_own_kernels {
             let why = "# If nobody looks at a rejected launch, the next one gets its error.";
-            lines.extend([why.into(), format!("torch.ones(1, device={})", self.device)]);
+            lines.extend([why.into(), format!("torch.ones(1, device={})", self.device())]);
         }
         if self.is_huge_fault() {
             // A kernel may fault, and the host then raise some other error before it notices.
@@ -234,7 +236,7 @@ if importlib.util.find_spec("triton"):
 
     fn input(&self, decl: &TensorDecl) -> String {
         let tensor = &self.saved.case.tensors[&decl.name];
-        let code = tensors::expression(tensor, self.device);
+        let code = tensors::expression(tensor, self.device());
         let code = match self.poison_around(tensor.dtype) {
             Some(poison) => format!("fenced({code}, {poison})"),
             None if self.is_huge_fault() => format!("apart({code})"),
@@ -340,7 +342,7 @@ if importlib.util.find_spec("triton"):
         let context = self.callable.context.as_ref().map(|context| self.call(&PythonCode::Expression(context.clone())));
         let used =
             [Some(call.as_str()), on_cpu.as_deref(), context.as_deref()].map(Option::unwrap_or_default).join(" ");
-        let given = [("device", self.device), ("dtype", &tensors::dtype(self.saved.case.dtype))];
+        let given = [("device", self.device()), ("dtype", &tensors::dtype(self.saved.case.dtype))];
         let sizes =
             self.offered(&self.sizes, &[]).into_iter().chain(given.map(|(name, value)| (name.into(), value.into())));
         let sizes = sizes.filter(|(name, _)| mentions(&used, name)).map(|(name, value)| format!("{name}={value}"));
