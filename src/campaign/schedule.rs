@@ -263,18 +263,21 @@ impl Schedule {
         is_late.then(|| self.accounts.iter().position(lacks)).flatten()
     }
 
-    /// A target that has had under half as many cases as most. It gets tiny ones, up to twice the usual time.
-    /// Where jobs have lanes, a target that cannot run in batches would always lag, and get no other size.
+    /// A target that has had far fewer cases than most. It gets more, in up to twice the usual time.
     fn lagging(&self, lane: Lane) -> Option<usize> {
         let open = || self.accounts.iter().enumerate().filter(|(_, account)| !account.closed);
-        if self.cases.is_some() || lane != Lane::All || open().count() < 3 {
-            return None;
-        }
+        let factor = match lane {
+            _ if self.cases.is_some() || open().count() < 3 => return None,
+            Lane::All => 2,
+            // There the weights are meant to make the counts differ.
+            Lane::Small => 4,
+            Lane::Large | Lane::Dry => return None,
+        };
         let mut counts: Vec<u64> = open().map(|(_, account)| account.issued).collect();
         let (middle, time) = (counts.len() / 2, |account: &Account| account.total[lane as usize]);
         let most = 2 * open().map(|(_, account)| time(account)).sum::<Duration>() / counts.len() as u32;
-        let least = (*counts.select_nth_unstable(middle).1 / 2).max(1);
-        let behind = open().filter(|(_, account)| account.issued < least && time(account) <= most);
+        let least = (*counts.select_nth_unstable(middle).1 / factor).max(1);
+        let behind = open().filter(|(_, it)| it.issued < least && time(it) <= most && it.running == 0);
         behind.min_by_key(|(_, account)| account.issued).map(|(target, _)| target)
     }
 
@@ -301,7 +304,8 @@ impl Schedule {
         let scales = scales.filter(|&scale| !is_early || matches!(Scale::ALL[scale], Scale::Tiny | Scale::Small));
         let scale = self.cases.is_none().then_some(match lacking {
             Some(_) => Scale::Huge,
-            None if account.is_starting() || lagging.is_some() => Scale::Tiny,
+            // Where jobs have lanes, a target that cannot run in batches always lags, and needs its other sizes.
+            None if account.is_starting() || lagging.is_some() && lane == Lane::All => Scale::Tiny,
             None => Scale::ALL[scales.min_by_key(|&scale| due(scale))?],
         });
         let must_be_huge = scale == Some(Scale::Huge) && account.huge_tries > 0 && lane != Lane::Dry;
@@ -580,6 +584,20 @@ mod tests {
         }
         let [cold, stalled, usual] = [0, 1, 2].map(|target| schedule.accounts[target].issued);
         assert!(4 * cold.min(stalled) > 3 * usual, "{cold} {stalled} {usual}");
+    }
+
+    #[test]
+    fn a_light_target_whose_share_goes_on_a_start_in_each_job_catches_up() {
+        let mut schedule = Schedule::new(20, Shard::default(), None, Some(Duration::from_secs(80)));
+        schedule.set_weights([1.0].into_iter().chain([5.0; 19]));
+        let passed = Verdict::Pass(Default::default()).into();
+        while let Some(ticket @ Ticket { target, index, .. }) = schedule.next(Lane::Small) {
+            schedule.charge(ticket, Duration::from_millis(if target == 0 && index < 8 { 500 } else { 4 }), &passed);
+            schedule.finish(ticket);
+        }
+        let [light, usual] = [0, 1].map(|target| &schedule.accounts[target]);
+        assert!((usual.issued / 5..usual.issued / 3).contains(&light.issued), "{} {}", light.issued, usual.issued);
+        assert_eq!(light.done.map(|done| done > 10), [true, true, true, false, true]);
     }
 
     #[test]
