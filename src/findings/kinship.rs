@@ -85,6 +85,7 @@ fn have_like_dims(a: &Saved, b: &Saved) -> bool {
 fn share_a_large_case(a: &Saved, b: &Saved) -> bool {
     a.case == b.case
         && a.finding.sites.is_empty()
+        && b.finding.sites.is_empty()
         && onset(a) >= WRAPS_FROM
         && a.finding.is_backward() == b.finding.is_backward()
 }
@@ -190,6 +191,7 @@ impl Signature {
 mod tests {
     use super::*;
     use crate::model::tensor::Layout;
+    use crate::model::verdict::Site;
 
     fn of(kernel: &str, kind: Kind, threshold: Option<u32>) -> Signature {
         let (file, place, op, backward, needs, switches, error) = Default::default();
@@ -301,6 +303,10 @@ mod tests {
         assert!(share_a_large_case(&stray, &failing(Kind::Unwritten, "y")));
         assert!(!share_a_large_case(&stray, &failing(Kind::Unwritten, "grad_x")));
         assert!(!share_a_large_case(&stray, &scan(|case| case.dims["outer"] += 1, stray.finding.clone())));
+        let mut placed = stray.clone();
+        let (file, kernel, line, block, thread, called_from) = Default::default();
+        placed.finding.sites.push(Site { file, line, kernel, block, thread, called_from });
+        assert!(!share_a_large_case(&stray, &placed) && !share_a_large_case(&placed, &stray));
         assert!(!have_like_dims(&stray, &scan(|case| case.dims["inner"] = 1 << 16, stray.finding.clone())));
     }
 
