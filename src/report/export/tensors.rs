@@ -6,14 +6,27 @@ use crate::model::tensor::{DType, Fill, Layout, Tensor};
 const LISTED: u64 = 48;
 
 /// `Fill`'s random numbers, in PyTorch's wrapping `int64`.
-pub const MIX: &str = r#"def mix(z):
+const RANDOM_BITS: &str = r#"def random_bits(i, seed):
     """SplitMix64, which gives each position its own random bits."""
+    z = (i + 1) * -7046029254386353131 + seed
     for shift, factor in [(30, -4658895280553007687), (27, -7723592293110705685), (31, 1)]:
         z = (z ^ (z >> shift & (1 << 64 - shift) - 1)) * factor
     return z"#;
+const RANDOM_REAL: &str = r#"def random_real(i, seed, bits=24, dtype=torch.float32):
+    """Between -1 and 1."""
+    return (random_bits(i, seed) >> 64 - bits).to(dtype) / 2 ** (bits - 1)"#;
+const RANDOM_INT: &str = r#"def random_int(i, seed, low, high):
+    """From low to high, with both ends."""
+    bits = random_bits(i, seed) >> 11 & 2**53 - 1
+    return low + (bits.double() * ((high - low + 1) / 2**53)).long()"#;
+
+/// The functions that an [`expression`] may call, each after those that it needs.
+pub fn helpers(device: &str) -> [String; 4] {
+    [RANDOM_BITS.into(), RANDOM_REAL.into(), RANDOM_INT.into(), make(device)]
+}
 
 /// Fills storage a piece at a time, since the offsets take eight bytes each.
-pub fn make(device: &str) -> String {
+fn make(device: &str) -> String {
     format!(
         r#"def make(shape, strides, offset, dtype, value, patches=()):
     """A tensor that holds value(i) at position i of its storage, except where it is patched."""
@@ -101,17 +114,15 @@ fn listed(tensor: &Tensor, device: &str) -> String {
 
 /// The fill, at the storage offsets `i`.
 fn at_offset(tensor: &Tensor, device: &str) -> String {
-    const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-    let i = tensor.period().map_or("i".into(), |period| format!("(i % {period})"));
-    let mix = |seed: u64| format!("mix({i} * {} + {})", GOLDEN as i64, seed.wrapping_add(GOLDEN) as i64);
+    let position = tensor.period().map_or("i".into(), |period| format!("i % {period}"));
+    let i = if tensor.period().is_some() { format!("({position})") } else { position.clone() };
     match tensor.fill.as_ref().unwrap_or(&Fill::constant(0)) {
-        &Fill::Uniform { seed, low, high } => {
-            let count = u128::from(high.abs_diff(low)) + 1;
-            format!("{low} + (({} >> 11 & 2**53 - 1).double() * ({count} / 2**53)).long()", mix(seed))
-        }
+        &Fill::Uniform { seed, low, high } => format!("random_int({position}, {}, {low}, {high})", seed as i64),
         &Fill::Real { seed, center, exponent } => {
-            let unit = if tensor.dtype == DType::F64 { "11).double() / 2**52" } else { "40).float() / 2**23" };
-            format!("({center} + ({} >> {unit}) * 2.0**{exponent}", mix(seed))
+            let precision = if tensor.dtype == DType::F64 { ", 53, torch.float64" } else { "" };
+            let unit = format!("random_real({position}, {}{precision})", seed as i64);
+            let centered = if center == 0 { unit } else { format!("({center} + {unit})") };
+            if exponent == 0 { centered } else { format!("{centered} * 2.0**{exponent}") }
         }
         Fill::Ramp { low, high, run } => format!("({low} + {i} // {run}).clamp(max={high})"),
         Fill::Rows { origin, extent, pitch, step } => {
@@ -151,7 +162,7 @@ mod tests {
     #[test]
     #[ignore = "needs PyTorch"]
     fn python_makes_the_same_elements_as_rust() {
-        let mut script = vec!["import torch".into(), MIX.into(), make("'cpu'")];
+        let mut script = vec!["import torch".into(), helpers("'cpu'").join("\n")];
         let limits = Limits { max_memory: 4 << 10, scale: Some(Scale::Small) };
         for (index, space) in (0..).zip(SPACES.iter().cycle().take(600)) {
             let case = generate(space, limits, &mut Unstructured::new(&bytes(1, index))).unwrap();

@@ -183,11 +183,7 @@ impl Script<'_> {
                         (&part.slices[output], &case.tensors[&self.target.schema().tensors[output].name].layout.shape);
                     let inner = subscript(kept, &part.sizes.shape(&self.target.schema().tensors[output]));
                     let seen = format!("got[{}]{}{inner}", got(output), subscript(slices, shape));
-                    let pair = format!("{seen}.cpu().double(), want[{}]{inner}.double()", got(output));
-                    vec![
-                        self.reference(part),
-                        format!("torch.testing.assert_close({pair}, rtol=0.1, atol=0.1, equal_nan=True)"),
-                    ]
+                    [self.reference(part), format!("assert_near({seen}, want[{}]{inner})", got(output))]
                 });
                 compared.collect()
             }

@@ -2,13 +2,14 @@
 
 mod checks;
 mod format;
+mod helpers;
 mod imports;
 
 use std::path::Path;
 
 use serde_json::Value;
 
-use super::tensors::{self, MIX};
+use super::tensors;
 use crate::device::emu;
 use crate::device::torch::AUTOTUNED;
 use crate::findings::corpus::Saved;
@@ -18,34 +19,11 @@ use crate::model::tensor::Tensor;
 use crate::model::verdict::Kind;
 use crate::target::manifest::{Callable, PythonCode, Refusal};
 use crate::target::{Target, project_root};
+use helpers::Helpers;
 use imports::Imports;
 
 /// With this, each stream's tensors lie in a range of addresses that is as large as the GPU's memory.
 const SEGMENTS: &str = r#"os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True""#;
-const APART: &str = r#"# Takes the first range of addresses, which may lie beside the driver's own memory.
-spacer = torch.empty(1, device="cuda")
-
-
-def apart(tensor):
-    """Each stream's tensors lie far from the rest, so that a stray access faults."""
-    torch.cuda.synchronize()
-    torch.cuda.set_stream(torch.cuda.Stream())
-    return tensor"#;
-const ON_CPU: &str = r#"def on_cpu(tensor):
-    """A contiguous copy, since the CPU's kernels have bugs of their own in other layouts."""
-    dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
-    return tensor.to("cpu", dtype).clone(memory_format=torch.contiguous_format)"#;
-const FENCED: &str = r#"def fenced(tensor, poison):
-    """The same tensor with poison around it, so that a stray read shows."""
-    first, end = tensor.storage_offset(), tensor.untyped_storage().size() // tensor.itemsize
-    flat = tensor.new_full([end + 8192], poison)
-    flat[4096 + first : 4096 + end] = tensor.as_strided([end - first], [1], first)
-    return flat.as_strided(tensor.shape, tensor.stride(), 4096 + first)"#;
-const COPIED: &str = r#"def copied(tensor):
-    """A plain clone may have other strides."""
-    copy, storage = tensor.clone(), tensor.untyped_storage().clone()
-    copy.data = copy.new_empty(0).set_(storage, tensor.storage_offset(), copy.shape, tensor.stride())
-    return copy"#;
 const SANITIZED: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 python";
 
 fn quoted(text: &str) -> String {
@@ -135,25 +113,17 @@ impl Script<'_> {
         let inputs = self.with_role(Role::Input).map(|(_, decl)| format!("{} = {}", decl.name, self.input(decl)));
         let main: Vec<String> = inputs.chain([String::new()]).chain(self.test()).collect();
         let mut function = self.function();
-        let needs = |call: &str| main.iter().any(|line| line.contains(call));
-        let helpers = [
-            (needs("apart("), APART.into()),
-            (needs("fenced("), FENCED.into()),
-            (needs("mix("), MIX.into()),
-            (needs("make("), tensors::make(self.device())),
-            (needs("on_cpu("), ON_CPU.into()),
-            (function.iter().any(|line| line.contains("copied(")), COPIED.into()),
-        ];
-        let helpers = helpers.into_iter().filter(|(is_needed, _)| *is_needed);
-        let helpers = helpers.map(|(_, text): (_, String)| text.lines().map(String::from).collect());
+        let helpers = Helpers::new(self.device());
+        // The function also holds the user's code, whose own names must stay theirs.
+        let copies = if function.iter().any(|line| line.contains("copied(")) { "copied(" } else { "" };
+        let called = helpers.called_by(main.join("\n") + copies);
 
         let schema = self.target.schema();
-        let ours =
-            "F apart copied device dtype fenced got make mix on_cpu os reference result run spacer sys want".split(' ');
+        let ours = helpers.names().chain("F device dtype got os reference result run spacer sys want".split(' '));
         let theirs = schema.tensors.iter().map(|decl| &decl.name).chain(&schema.scope.names).map(String::as_str);
         let imports = Imports::hoisted_from(&mut function, &Vec::from_iter(ours.chain(theirs)));
         let opening = [self.comments(), self.imports(imports, &function)].join(&String::new());
-        let blocks = helpers.chain(self.configuration()).chain([function, main.clone()]);
+        let blocks = called.into_iter().chain(self.configuration()).chain([function, main.clone()]);
         // The user's own statements stay as they are.
         let setup = self.callable.setup.iter().map(|setup| format!("{}\n", setup.trim_end()));
         let rest = blocks.map(|block| format::formatted(&block));
