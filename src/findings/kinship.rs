@@ -16,7 +16,7 @@ pub struct Seen<'a> {
 }
 
 pub fn have_one_cause(a: Seen, b: Seen) -> bool {
-    repeats(a, b) || repeats(b, a) || a.target == b.target && have_one_trigger(a, b)
+    repeats(a, b) || repeats(b, a) || share_a_wrapped_offset(a, b) || a.target == b.target && have_one_trigger(a, b)
 }
 
 /// Whether `one` is in one of several kernels, and may be in `other`'s.
@@ -37,12 +37,22 @@ fn repeats(one: Seen, other: Seen) -> bool {
         || own.shares_a_wild_address(theirs)
 }
 
+/// An offset that wraps to below 0 strays, and one that wraps further leaves an element unwritten. A long dim or
+/// parameter may have been cut before any offset was computed, and a wrong value may come from a long sum.
+fn share_a_wrapped_offset(a: Seen, b: Seen) -> bool {
+    let is_by_offset = |Seen { saved, signature, .. }: Seen| {
+        let has_other_cause = signature.needs.contains(&Need::Parameter) || has_long_dim(saved);
+        matches!(signature.kind, Kind::OutOfBounds | Kind::Unwritten) && signature.wraps() && !has_other_cause
+    };
+    is_by_offset(a) && is_by_offset(b) && a.signature.is_in_the_kernel_of(b.signature)
+}
+
 /// For two findings in one target: whether the same thing in their cases sets both off.
 fn have_one_trigger(a: Seen, b: Seen) -> bool {
-    let rules = [share_a_thread, share_a_long_dim, share_a_large_case, share_an_offset];
+    let rules = [share_a_thread, share_a_long_dim, share_a_large_case, share_a_misalignment];
     rules.iter().any(|rule| rule(a.saved, b.saved))
         || share_a_layout(a, b)
-        || a.signature.shares_a_wrapped_grid(b.signature) && have_like_dims(a.saved, b.saved)
+        || a.signature.shares_a_wrapped_grid(b.signature) && has_long_dim(a.saved) == has_long_dim(b.saved)
 }
 
 /// One missing check shows at each line that it should have guarded, in one thread of one case.
@@ -75,10 +85,9 @@ fn share_a_long_dim(a: &Saved, b: &Saved) -> bool {
     long(a).len() == 1 && long(a) == long(b) && is_plain(ours) && is_plain(theirs) && is_one_place
 }
 
-/// Whether both have a dim near 2^31 or above, or neither has.
-fn have_like_dims(a: &Saved, b: &Saved) -> bool {
-    let has_long_dim = |it: &Saved| it.case.dims.values().any(|n| n.unsigned_abs() > 1 << 30);
-    has_long_dim(a) == has_long_dim(b)
+/// Whether it has a dim near 2^31 or above.
+fn has_long_dim(saved: &Saved) -> bool {
+    saved.case.dims.values().any(|n| n.unsigned_abs() > 1 << 30)
 }
 
 /// Whether one large case has shown both, in one pass. It was not shrunk, or the two would have parted.
@@ -90,15 +99,14 @@ fn share_a_large_case(a: &Saved, b: &Saved) -> bool {
         && a.finding.is_backward() == b.finding.is_backward()
 }
 
-/// Whether one is a misaligned access, and both have a small case with a tensor that starts off a boundary.
+/// Whether one is a misaligned access, and both have a small case with a tensor that is not aligned.
 /// A kernel that takes alignment for granted faults, or rounds the address down.
-fn share_an_offset(a: &Saved, b: &Saved) -> bool {
-    let is_off = |tensor: &Tensor| !(tensor.layout.offset * tensor.dtype.size()).is_multiple_of(16);
-    let has_offset = |it: &Saved| {
+fn share_a_misalignment(a: &Saved, b: &Saved) -> bool {
+    let is_off = |it: &Saved| {
         let is_symptom = matches!(it.finding.kind, Kind::Misaligned | Kind::Mismatch) && it.finding.sites.is_empty();
-        is_symptom && onset(it) < 1 << 15 && it.case.tensors.values().any(is_off)
+        is_symptom && onset(it) < 1 << 15 && !it.case.tensors.values().all(Tensor::is_aligned)
     };
-    [a.finding.kind, b.finding.kind].contains(&Kind::Misaligned) && has_offset(a) && has_offset(b)
+    [a.finding.kind, b.finding.kind].contains(&Kind::Misaligned) && is_off(a) && is_off(b)
 }
 
 /// Whether both passes are wrong at one least case, which needs its strides, and no kernel tells them apart.
@@ -307,22 +315,44 @@ mod tests {
         let (file, kernel, line, block, thread, called_from) = Default::default();
         placed.finding.sites.push(Site { file, line, kernel, block, thread, called_from });
         assert!(!share_a_large_case(&stray, &placed) && !share_a_large_case(&placed, &stray));
-        assert!(!have_like_dims(&stray, &scan(|case| case.dims["inner"] = 1 << 16, stray.finding.clone())));
+    }
+
+    fn have_one(both: [Saved; 2]) -> bool {
+        let signatures = both.each_ref().map(|saved| Signature::of(saved, None));
+        let [a, b] = [0, 1].map(|at| Seen { target: "", saved: &both[at], signature: &signatures[at] });
+        have_one_cause(a, b)
     }
 
     #[test]
-    fn a_wrong_value_belongs_to_a_misaligned_access_if_both_have_an_offset() {
-        let small = |offset, kind| {
+    fn the_symptoms_of_a_kernels_offsets_are_one_defect_and_a_long_dim_is_another() {
+        let huge = |kind, kernel: &str, inner: i64| {
+            let resize = |case: &mut Case| (case.dims["outer"], case.dims["inner"]) = ((1 << 32) / inner, inner);
+            scan(resize, Failure { kernel: Some(kernel.into()), ..Failure::new(kind, "") })
+        };
+        let is_one = |kind, kernel, inner| have_one([huge(Kind::OutOfBounds, "a", 1 << 16), huge(kind, kernel, inner)]);
+        assert!(is_one(Kind::Unwritten, "a", 1 << 8) && !is_one(Kind::Mismatch, "a", 1 << 8));
+        assert!(!is_one(Kind::Unwritten, "b", 1 << 8) && !is_one(Kind::Launch, "a", 1 << 8));
+        assert!(!is_one(Kind::Unwritten, "a", 1 << 31));
+        let is_one_grid = |inner| have_one([huge(Kind::Launch, "a", 1 << 16), huge(Kind::Unwritten, "a", inner)]);
+        assert!(is_one_grid(1 << 8) && !is_one_grid(1 << 31));
+    }
+
+    #[test]
+    fn a_wrong_value_belongs_to_a_misaligned_access_if_neither_case_is_aligned() {
+        let small = |offset, stride, kind| {
             let shrink = |case: &mut Case| {
-                case.dims.values_mut().for_each(|n| *n = 1);
-                let layout = Layout { offset, ..Layout::contiguous(&[1; 3]).unwrap() };
+                case.dims.values_mut().for_each(|n| *n = 2);
+                let layout = Layout { shape: vec![2, 2], strides: vec![stride, 1], offset };
                 case.tensors.values_mut().for_each(|tensor| tensor.layout = layout.clone());
             };
             scan(shrink, Failure::new(kind, ""))
         };
-        let others = [small(3, Kind::Mismatch), small(16, Kind::Mismatch), small(3, Kind::Exception)];
-        assert_eq!(others.map(|other| share_an_offset(&other, &small(1, Kind::Misaligned))), [true, false, false]);
-        assert!(!share_an_offset(&small(1, Kind::Mismatch), &small(3, Kind::Mismatch)));
+        let is_one =
+            |(offset, stride), kind| share_a_misalignment(&small(offset, stride, kind), &small(1, 2, Kind::Misaligned));
+        let layouts = [(3, 2), (0, 11), (16, 2), (0, 16)];
+        assert_eq!(layouts.map(|layout| is_one(layout, Kind::Mismatch)), [true, true, false, false]);
+        assert!(!is_one((3, 2), Kind::Exception));
+        assert!(!share_a_misalignment(&small(1, 2, Kind::Mismatch), &small(3, 2, Kind::Mismatch)));
     }
 
     #[test]
@@ -335,12 +365,8 @@ mod tests {
             };
             scan(lay_out, Failure { kernel: kernel.map(String::from), ..Failure::new(Kind::Mismatch, "").of(buffer) })
         };
-        let is_one = |forward, backward, kernel| {
-            let both = [wrong("y", forward, None), wrong("grad_x", backward, kernel)];
-            let signatures = both.each_ref().map(|saved| Signature::of(saved, None));
-            let [a, b] = [0, 1].map(|at| Seen { target: "", saved: &both[at], signature: &signatures[at] });
-            have_one_cause(a, b)
-        };
+        let is_one =
+            |forward, backward, kernel| have_one([wrong("y", forward, None), wrong("grad_x", backward, kernel)]);
         assert!(is_one(2, 2, None));
         assert!(!is_one(1, 1, None) && !is_one(2, 0, None) && !is_one(2, 2, Some("a")));
     }

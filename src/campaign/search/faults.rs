@@ -19,8 +19,6 @@ const MAX_FAULTS: u32 = 40;
 const KEPT_SMALL_AFTER: u32 = 28;
 /// The faults before a case gets a sink that is costly. They also name their kernel, which a sink cannot.
 const BEFORE_COSTLY_SINK: u32 = 3;
-/// The bytes of the widest access.
-const VECTOR: u64 = 16;
 
 /// What one target's search has cost the GPU.
 #[derive(Clone, Copy, Default)]
@@ -47,20 +45,13 @@ impl Faults {
 
     /// Whether the case is likely to end in a misaligned access, as an earlier one did.
     pub fn warn_of(self, case: &Case) -> bool {
-        self.has_misaligned && !case.tensors.values().all(is_aligned)
+        self.has_misaligned && !case.tensors.values().all(Tensor::is_aligned)
     }
 
     pub fn check_limit(self) -> Result<()> {
         let why = || format!("its search ended early, after {MAX_FAULTS} faults, of which a timeout counts as four");
         if self.count < MAX_FAULTS { Ok(()) } else { Err(Error::harness(why())) }
     }
-}
-
-/// Whether its elements lie as in a new tensor, or each of its lines starts on a whole vector.
-fn is_aligned(Tensor { layout, dtype, .. }: &Tensor) -> bool {
-    let is_whole = |elements: u64| (elements * dtype.size()).is_multiple_of(VECTOR);
-    let mut strides = layout.nesting().into_iter().map(|axis| layout.strides[axis]);
-    is_whole(layout.offset) && (layout.is_row_major() || strides.all(|stride| stride == 1 || is_whole(stride)))
 }
 
 impl Campaign<'_> {

@@ -74,6 +74,16 @@ impl Tensor {
         self.layout.span() * self.dtype.size()
     }
 
+    /// Whether its elements lie as in a new tensor, or each of its lines starts on a whole vector.
+    pub fn is_aligned(&self) -> bool {
+        /// The bytes of the widest access.
+        const VECTOR: u64 = 16;
+        let Self { layout, dtype, .. } = self;
+        let is_whole = |elements: u64| (elements * dtype.size()).is_multiple_of(VECTOR);
+        let mut strides = layout.nesting().into_iter().map(|axis| layout.strides[axis]);
+        is_whole(layout.offset) && (layout.is_row_major() || strides.all(|stride| stride == 1 || is_whole(stride)))
+    }
+
     /// The storage offset at which the fill starts again, if it does.
     #[inline]
     pub fn period(&self) -> Option<NonZeroU64> {
