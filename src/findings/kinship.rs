@@ -79,10 +79,16 @@ fn share_a_long_dim(a: &Saved, b: &Saved) -> bool {
     }
     let (ours, theirs) = (&a.finding, &b.finding);
     let in_one_file = ours.kernel_file.is_some() && ours.kernel_file == theirs.kernel_file;
-    let is_plain = |it: &Failure| it.kind != Kind::Exception && it.sites.is_empty();
+    let is_plain = |it: &Saved| it.finding.kind != Kind::Exception && it.finding.sites.is_empty() && !is_rounded_up(it);
     let is_one_place =
         in_one_file || share_a_kernel(ours, theirs).unwrap_or(ours.is_backward() == theirs.is_backward());
-    long(a).len() == 1 && long(a) == long(b) && is_plain(ours) && is_plain(theirs) && is_one_place
+    long(a).len() == 1 && long(a) == long(b) && is_plain(a) && is_plain(b) && is_one_place
+}
+
+/// Whether a launch is rejected just below a multiple of 2^32, where a count wraps once it is rounded up to whole blocks.
+fn is_rounded_up(saved: &Saved) -> bool {
+    let is_just_below = |n: &i64| *n as u32 > u32::MAX - (1 << 16);
+    saved.finding.kind == Kind::Launch && saved.case.dims.values().any(is_just_below)
 }
 
 /// Whether it has a dim near 2^31 or above.
@@ -295,6 +301,9 @@ mod tests {
         assert_eq!(others.map(|other| share_a_long_dim(&rejected, &other)), [true, true, false, false, false]);
         let backward = Saved { finding: Failure::new(Kind::Crash, "").of("grad_x"), ..rejected.clone() };
         assert!(!share_a_long_dim(&rejected, &backward));
+        let mut rounded_up = rejected.clone();
+        rounded_up.case.dims["inner"] -= 1023;
+        assert!(!share_a_long_dim(&rounded_up, &saved("inner", Kind::Crash, None)));
         assert!(!share_a_long_dim(&saved("", Kind::Crash, None), &saved("", Kind::Launch, None)));
     }
 
@@ -335,6 +344,16 @@ mod tests {
         assert!(!is_one(Kind::Unwritten, "a", 1 << 31));
         let is_one_grid = |inner| have_one([huge(Kind::Launch, "a", 1 << 16), huge(Kind::Unwritten, "a", inner)]);
         assert!(is_one_grid(1 << 8) && !is_one_grid(1 << 31));
+    }
+
+    #[test]
+    fn a_kernel_that_two_ops_use_has_one_stray_access_but_an_assertion_for_each() {
+        let of = |op: &str, kind| {
+            let failure = Failure { kernel: Some("scatter".into()), ..Failure::new(kind, "") };
+            Signature::of(&scan(|case| case.op = op.into(), failure), None)
+        };
+        assert_eq!(of("a", Kind::OutOfBounds), of("b", Kind::OutOfBounds));
+        assert_ne!(of("a", Kind::Assert), of("b", Kind::Assert));
     }
 
     #[test]

@@ -26,7 +26,7 @@ pub use known::KnownBugs;
 pub use pace::Pace;
 pub use refusal::smallest_refused;
 pub use signature::{Harm, Signature};
-pub use triage::{RawFailure, Triage, is_costly};
+pub use triage::{RUNS, RawFailure, Triage, is_costly};
 
 #[derive(Clone, Debug)]
 pub struct Finding {

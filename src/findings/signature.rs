@@ -28,7 +28,7 @@ pub struct Signature {
     pub place: Vec<String>,
     /// The power of two near which it starts: 16, 24 or 31. `None` if small cases show it.
     pub threshold: Option<u32>,
-    /// Where no place or kernel is known, and no stock op has raised an error: the op.
+    /// The op, for an assertion with no place, or where no place or kernel is known and no stock op has raised an error.
     pub op: Option<String>,
     /// Where no line is known: whether it is in a backward pass, and what the smallest case has.
     pub backward: bool,
@@ -123,7 +123,9 @@ impl Signature {
         let named = failure.kernel.as_ref().or(failure.sites.first().map(|site| &site.kernel));
         let kernel = named.filter(|_| place.is_empty()).map(|name| stem(name));
         let is_shared = target.is_some_and(|target| is_shared_error(target, failure));
-        let op = (place.is_empty() && kernel.is_none() && !is_shared).then(|| saved.case.op.clone());
+        // An assertion objects to what its kernel was given, and each op makes that in its own way.
+        let is_the_ops = kernel.is_none() && !is_shared || kind == Kind::Assert;
+        let op = (place.is_empty() && is_the_ops).then(|| saved.case.op.clone());
         // Shrinking often stops early on a large case, which then has more than it needs.
         let is_strided = threshold.is_none() && saved.case.tensors.values().any(|tensor| !tensor.layout.is_row_major());
         let is_parameter = largest_parameter(&saved.case) >= WRAPS_FROM && largest_size(&saved.case) < 1 << 24;

@@ -21,7 +21,7 @@ const EXPLAIN_TIME: Duration = Duration::from_secs(25);
 /// Each probe sends all of a user's dump to the worker, so both end this much later for each listed element.
 const TIME_PER_LISTED: Duration = Duration::from_micros(3);
 /// Runs on a GPU to confirm a failure, and to see how often the shrunk case fails.
-const RUNS: u32 = 5;
+pub const RUNS: u32 = 5;
 /// With more elements than this in a buffer, a probe takes far longer on a GPU than a sample of it on the emulator.
 const COSTLY_ELEMENTS: u64 = 1 << 24;
 /// With no time for costly probes, this many cheap ones may show that a failure needs no large case.

@@ -122,6 +122,25 @@ fn a_script_allows_no_more_error_than_its_finding_did() {
 }
 
 #[test]
+fn a_script_repeats_a_small_wrong_value_that_had_few_runs() {
+    let project = Project::new();
+    let case = std::fs::read(repository("reports/torch/avg-pool2d-padding/case.json")).unwrap();
+    let mut saved: serde_json::Value = serde_json::from_slice(&case).unwrap();
+    for (reproduced, repeats) in [([2, 2], true), ([2, 5], true), ([5, 5], false)] {
+        saved["reproduced"] = reproduced.into();
+        let script = project.write("case.json", saved.to_string()).run("export case.json --to py").exits(0).out;
+        assert_eq!(script.contains("for _ in range(5000):"), repeats, "{script}");
+    }
+}
+
+#[test]
+fn a_script_shows_a_kernels_crash_though_a_library_raises_its_own_error_first() {
+    let project = Project::new();
+    project.copy("reports/torch/conv3d-illegal-instruction", ".");
+    project.run("export case.json --to py").exits(0).says("finally:\n    torch.cuda.synchronize()");
+}
+
+#[test]
 fn a_script_turns_tf32_off_for_any_finding_in_an_f32_convolution() {
     let project = Project::new();
     let case = std::fs::read_to_string(repository("reports/torch/cudnn-long-axis/case.json")).unwrap();

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::tensors;
 use crate::device::emu;
 use crate::device::torch::AUTOTUNED;
+use crate::findings::RUNS;
 use crate::findings::corpus::Saved;
 use crate::model::error::{Error, Result};
 use crate::model::op::{Named, Role, Sizes, TensorDecl};
@@ -155,7 +156,7 @@ impl Script<'_> {
             let why = "# If nobody looks at a rejected launch, the next one gets its error.";
             lines.extend([why.into(), format!("torch.ones(1, device={})", self.device())]);
         }
-        if self.is_huge_fault() {
+        if self.is_huge_fault() || self.is_on_gpu && self.saved.finding.kind == Kind::Crash {
             // A kernel may fault, and the host then raise some other error before it notices.
             lines = [indented("try:".into(), lines), indented("finally:".into(), wait)].concat();
         } else if self.is_on_gpu {
@@ -164,7 +165,7 @@ impl Script<'_> {
         lines.extend(checks);
         match self.repeats() {
             Some(times) => {
-                [vec!["# It does not fail every time.".into()], indented(format!("for _ in range({times}):"), lines)]
+                [vec!["# It may not fail every time.".into()], indented(format!("for _ in range({times}):"), lines)]
                     .concat()
             }
             None => lines,
@@ -190,11 +191,12 @@ if importlib.util.find_spec("triton"):
         is_tuned.then(|| text.lines().map(String::from).collect())
     }
 
-    /// How often to run a case that is flaky.
+    /// How often to run a case that is flaky, or may be: a race gives a wrong value, and a few runs may all show it.
     fn repeats(&self) -> Option<u32> {
         let [failures, runs] = self.saved.reproduced;
-        let is_small = self.target.schema().work(&self.sizes).is_ok_and(|work| work <= 1 << 26);
-        (failures < runs).then_some(if is_small { 5000 } else { 10 })
+        let work = self.target.schema().work(&self.sizes).unwrap_or(u64::MAX);
+        let is_untried = runs < RUNS && work <= 1 << 20 && self.is_on_gpu && self.saved.finding.kind == Kind::Mismatch;
+        (failures < runs || is_untried).then_some(if work <= 1 << 26 { 5000 } else { 10 })
     }
 
     fn is_huge_fault(&self) -> bool {
