@@ -6,6 +6,7 @@ pub mod program;
 mod replay;
 mod schedule;
 mod search;
+mod shard;
 mod summary;
 mod survey;
 #[cfg(test)]
@@ -19,8 +20,8 @@ use crate::target::Target;
 pub use crate::runner::{EDGE_CLASSES, Edge};
 pub use check::check;
 pub use replay::{replay, replay_own, shrink};
-pub use schedule::Shard;
 pub use search::{PUNCTUAL_FROM, Settings, fuzz};
+pub use shard::Shard;
 pub use summary::{Cases, Replayed, Status, Summary, TargetSummary};
 
 pub enum Event<'a> {

@@ -16,8 +16,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::schedule::{Lane, Schedule, Shard, Ticket};
-use super::{Event, Listener, Summary, side_by_side, survey};
+use super::schedule::{Lane, Schedule, Ticket};
+use super::{Event, Listener, Shard, Summary, side_by_side, survey};
 use crate::device::Guards;
 use crate::findings::{Conclusion, Deduplicator, RawFailure, smallest_refused};
 use crate::model::case::Case;

@@ -110,25 +110,25 @@ fn a_script_poisons_the_memory_that_its_defect_reads() {
     assert!(!script("nll-loss2d-classes/case").out.contains("255"));
 }
 
+/// Exports a stored finding of a small wrong value, after `edit` has changed its file.
+fn script_of_a_wrong_value(edit: impl FnOnce(&mut serde_json::Value)) -> Ran {
+    let case = std::fs::read(repository("reports/torch/avg-pool2d-padding/case.json")).unwrap();
+    let mut saved = serde_json::from_slice(&case).unwrap();
+    edit(&mut saved);
+    Project::new().write("case.json", saved.to_string()).run("export case.json --to py").exits(0)
+}
+
 #[test]
 fn a_script_allows_no_more_error_than_its_finding_did() {
-    let project = Project::new();
-    let case = std::fs::read(repository("reports/torch/avg-pool2d-padding/case.json")).unwrap();
-    let mut saved: serde_json::Value = serde_json::from_slice(&case).unwrap();
     for (tolerance, written) in [(0.49999, "atol=4.99e-1,"), (0.0, "atol=0.00e0,")] {
-        saved["finding"]["elements"][0]["tolerance"] = tolerance.into();
-        project.write("case.json", saved.to_string()).run("export case.json --to py").exits(0).says(written);
+        script_of_a_wrong_value(|saved| saved["finding"]["elements"][0]["tolerance"] = tolerance.into()).says(written);
     }
 }
 
 #[test]
 fn a_script_repeats_a_small_wrong_value_that_had_few_runs() {
-    let project = Project::new();
-    let case = std::fs::read(repository("reports/torch/avg-pool2d-padding/case.json")).unwrap();
-    let mut saved: serde_json::Value = serde_json::from_slice(&case).unwrap();
     for (reproduced, repeats) in [([2, 2], true), ([2, 5], true), ([5, 5], false)] {
-        saved["reproduced"] = reproduced.into();
-        let script = project.write("case.json", saved.to_string()).run("export case.json --to py").exits(0).out;
+        let script = script_of_a_wrong_value(|saved| saved["reproduced"] = reproduced.into()).out;
         assert_eq!(script.contains("for _ in range(5000):"), repeats, "{script}");
     }
 }

@@ -40,9 +40,10 @@ fn name(source: &str) -> &str {
 
 impl Helpers {
     pub fn new(device: &str) -> Self {
-        let [before, after] =
-            [&[APART, FENCED][..], &[ON_CPU, COPIED, ASSERT_NEAR]].map(|it| it.iter().map(|&it| it.into()));
-        Self(before.chain(tensors::helpers(device)).chain(after).collect())
+        let mut all = vec![APART.into(), FENCED.into()];
+        all.extend(tensors::helpers(device));
+        all.extend([ON_CPU, COPIED, ASSERT_NEAR].map(String::from));
+        Self(all)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
